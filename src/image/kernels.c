@@ -2,11 +2,11 @@
 
 #include "base/cpu.h"
 
-typedef struct sums {
+typedef struct channel_sums {
     int32_t red, green, blue;
-} sums;
+} channel_sums;
 
-static inline void accumulate(sums *s, const emlio_weight_pair *pair, const emlio_pixel *a,
+static inline void accumulate(channel_sums *s, const emlio_weight_pair *pair, const emlio_pixel *a,
                               const emlio_pixel *b)
 {
     int32_t first = emlio_weight_of(pair, 0), second = emlio_weight_of(pair, 1);
@@ -21,7 +21,7 @@ static inline uint8_t round_sum(int32_t sum)
     return (uint8_t)EMLIO_CLAMP(level, 0, UINT8_MAX);
 }
 
-static inline emlio_pixel round_sums(sums s)
+static inline emlio_pixel round_sums(channel_sums s)
 {
     return (emlio_pixel){{round_sum(s.red), round_sum(s.green), round_sum(s.blue)}};
 }
@@ -37,7 +37,7 @@ static void filter_row(const emlio_filter *filter, const emlio_pixel *in, emlio_
     const emlio_weight_pair *pair = filter->weights;
     for (int32_t x = 0; x < filter->outputs; x++) {
         const emlio_pixel *window = in + filter->starts[x];
-        sums s = {0};
+        channel_sums s = {0};
         for (int32_t tap = 0; tap < filter->taps; tap += 2)
             accumulate(&s, pair++, &window[tap], &window[tap + 1]);
         out[x] = round_sums(s);
@@ -55,7 +55,7 @@ static void blend_rows(const emlio_weight_pair *weights, int32_t taps, emlio_pix
                        int32_t width, emlio_pixel *out)
 {
     for (int32_t x = 0; x < width; x++) {
-        sums s = {0};
+        channel_sums s = {0};
         for (int32_t tap = 0; tap < taps; tap += 2)
             accumulate(&s, &weights[tap / 2], &in[tap][x], &in[tap + 1][x]);
         out[x] = round_sums(s);

@@ -138,9 +138,9 @@ static EMLIO_AVX2 void fill_weights(const emlio_filter *target, const emlio_filt
 /* Filtering. */
 
 /* Eight 32-bit weighted sums. */
-typedef struct sums {
+typedef struct lane_sums {
     __m256i high, low;
-} sums;
+} lane_sums;
 
 static EMLIO_AVX2_INLINE __m256i repeat_pair(const int16_t pair[2])
 {
@@ -150,24 +150,26 @@ static EMLIO_AVX2_INLINE __m256i repeat_pair(const int16_t pair[2])
 }
 
 /* Starts at one half, so that the final shift rounds. */
-static EMLIO_AVX2_INLINE sums sums_start(void)
+static EMLIO_AVX2_INLINE lane_sums sums_start(void)
 {
-    return (sums){_mm256_setzero_si256(), _mm256_set1_epi32(1 << (EMLIO_WEIGHT_BITS - 1))};
+    return (lane_sums){_mm256_setzero_si256(), _mm256_set1_epi32(1 << (EMLIO_WEIGHT_BITS - 1))};
 }
 
 /* Each lane of `levels` holds one channel of two taps, as 16-bit numbers. */
-static EMLIO_AVX2_INLINE sums sums_add_each(sums s, __m256i levels, __m256i high, __m256i low)
+static EMLIO_AVX2_INLINE lane_sums sums_add_each(lane_sums s, __m256i levels, __m256i high,
+                                                 __m256i low)
 {
-    return (sums){_mm256_add_epi32(s.high, _mm256_madd_epi16(levels, high)),
-                  _mm256_add_epi32(s.low, _mm256_madd_epi16(levels, low))};
+    return (lane_sums){_mm256_add_epi32(s.high, _mm256_madd_epi16(levels, high)),
+                       _mm256_add_epi32(s.low, _mm256_madd_epi16(levels, low))};
 }
 
-static EMLIO_AVX2_INLINE sums sums_add(sums s, __m256i levels, const emlio_weight_pair *pair)
+static EMLIO_AVX2_INLINE lane_sums sums_add(lane_sums s, __m256i levels,
+                                            const emlio_weight_pair *pair)
 {
     return sums_add_each(s, levels, repeat_pair(pair->high), repeat_pair(pair->low));
 }
 
-static EMLIO_AVX2_INLINE __m256i sums_round(sums s)
+static EMLIO_AVX2_INLINE __m256i sums_round(lane_sums s)
 {
     __m256i total = _mm256_add_epi32(_mm256_slli_epi32(s.high, EMLIO_WEIGHT_LOW_BITS), s.low);
     return _mm256_srai_epi32(total, EMLIO_WEIGHT_BITS);
@@ -187,7 +189,7 @@ static EMLIO_AVX2_INLINE __m256i filter_pixel(const emlio_pixel *upper, const em
         _mm_setr_epi8(0, -1, 4, -1, 1, -1, 5, -1, 2, -1, 6, -1, 3, -1, 7, -1));
     const __m256i last_two = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(8, -1, 12, -1, 9, -1, 13, -1, 10, -1, 14, -1, 11, -1, 15, -1));
-    sums s = sums_start();
+    lane_sums s = sums_start();
     for (size_t i = 0; i < pairs; i += 2) {
         __m256i four =
             _mm256_loadu2_m128i((const void *)&lower[2 * i], (const void *)&upper[2 * i]);
@@ -225,16 +227,16 @@ typedef struct group_weights {
     __m256i high, low;
 } group_weights;
 
-typedef struct packed_filter {
+typedef struct pair_filter {
     packed_group *groups;
     group_weights *weights; /* for each group, its pairs */
     uint8_t *planes;        /* three for each of the two rows */
     size_t plane_size;
-} packed_filter;
+} pair_filter;
 
 static EMLIO_AVX2_INLINE void pack_group(const emlio_filter *filter, size_t group)
 {
-    const packed_filter *packed = filter->packed;
+    const pair_filter *packed = filter->packed;
     size_t first = group * VECTOR_PIXELS, pairs = (size_t)filter->taps / 2;
     int32_t left = emlio_filter_starts(filter, first, HALF_PIXELS).start;
     int32_t right = emlio_filter_starts(filter, first + HALF_PIXELS, HALF_PIXELS).start;
@@ -263,13 +265,13 @@ static EMLIO_AVX2 bool pack_filter(emlio_arena *arena, emlio_filter *filter)
     if (emlio_filter_spread(filter, HALF_PIXELS) + 4 > (int32_t)sizeof(__m128i) ||
         filter->taps > EMLIO_MAX_PACKED_TAPS)
         return true;
-    packed_filter *packed = emlio_arena_take(arena, 1, sizeof *packed);
+    pair_filter *packed = emlio_arena_take(arena, 1, sizeof *packed);
     if (!packed)
         return false;
     size_t groups = emlio_div_up((size_t)filter->outputs, VECTOR_PIXELS);
     size_t plane_size =
         (emlio_div_up((size_t)filter->inputs, sizeof(__m256i)) + 1) * sizeof(__m256i);
-    *packed = (packed_filter){
+    *packed = (pair_filter){
         .groups = emlio_arena_take(arena, groups, sizeof *packed->groups),
         .weights =
             emlio_arena_take(arena, groups * (size_t)filter->taps / 2, sizeof *packed->weights),
@@ -305,7 +307,7 @@ static EMLIO_AVX2_INLINE __m256i filter_plane(const uint8_t *plane, const packed
                                               const group_weights *weights, size_t pairs)
 {
     const __m256i later_places = _mm256_add_epi16(group->places, _mm256_set1_epi16(2));
-    sums s = sums_start();
+    lane_sums s = sums_start();
 #pragma GCC unroll 2
     for (size_t i = 0; i < pairs; i += 2) {
         __m256i levels = _mm256_loadu2_m128i((const void *)(plane + group->bases[1] + 2 * i),
@@ -319,7 +321,7 @@ static EMLIO_AVX2_INLINE __m256i filter_plane(const uint8_t *plane, const packed
     return sums_round(s);
 }
 
-static EMLIO_AVX2_INLINE void filter_with(packed_filter f, size_t width, emlio_pixel *out,
+static EMLIO_AVX2_INLINE void filter_with(pair_filter f, size_t width, emlio_pixel *out,
                                           size_t pairs)
 {
     for (size_t x = 0; x < width; x += VECTOR_PIXELS, f.groups++, f.weights += pairs) {
@@ -338,7 +340,7 @@ static EMLIO_AVX2 void filter_rows(const emlio_filter *filter, const emlio_pixel
         emlio_filter_pixels_avx2(filter, in, out);
         return;
     }
-    packed_filter f = *(const packed_filter *)filter->packed;
+    pair_filter f = *(const pair_filter *)filter->packed;
     size_t width = (size_t)filter->outputs;
     split_row(in[0], (size_t)filter->inputs, f.planes, f.plane_size);
     split_row(in[1], (size_t)filter->inputs, f.planes + 3 * f.plane_size, f.plane_size);
@@ -362,7 +364,7 @@ static EMLIO_AVX2_INLINE void blend_with(const emlio_weight_pair *restrict weigh
 {
     const __m256i low_bytes = _mm256_set1_epi16(UINT8_MAX);
     for (size_t x = 0; x < width; x += VECTOR_PIXELS) {
-        sums red = sums_start(), green = red, blue = red;
+        lane_sums red = sums_start(), green = red, blue = red;
 #pragma GCC unroll 4
         for (size_t i = 0; i < pairs; i++) {
             __m256i upper = load(in[2 * i] + x), lower = load(in[2 * i + 1] + x);

@@ -56,7 +56,7 @@ typedef struct quad_weights {
     __m512i digit[3]; /* from the highest */
 } quad_weights;
 
-typedef struct packed_filter {
+typedef struct quad_filter {
     size_t quads;          /* for each output */
     bool wide;             /* some group's first quads span two vectors of a plane */
     int32_t *bases;        /* each group's first input */
@@ -64,7 +64,7 @@ typedef struct packed_filter {
     quad_weights *weights; /* group by group */
     uint8_t *planes;       /* three for each of the two rows */
     size_t plane_size;
-} packed_filter;
+} quad_filter;
 
 /* The digits of one pair of weights for each lane, in the low bytes of 16-bit numbers. */
 static EMLIO_AVX512_INLINE quad_weights pair_digits(const emlio_weight_pair *first, __m512i offsets,
@@ -81,7 +81,7 @@ static EMLIO_AVX512_INLINE quad_weights pair_digits(const emlio_weight_pair *fir
 
 static EMLIO_AVX512_INLINE void pack_group(const emlio_filter *filter, size_t group)
 {
-    const packed_filter *packed = filter->packed;
+    const quad_filter *packed = filter->packed;
     size_t first = group * VECTOR_PIXELS, pairs = (size_t)filter->taps / 2;
     __mmask16 lanes = first_lanes(filter->outputs - (ptrdiff_t)first);
     packed->bases[group] = emlio_filter_starts(filter, first, VECTOR_PIXELS).start;
@@ -110,13 +110,13 @@ static EMLIO_AVX512 bool pack_filter(emlio_arena *arena, emlio_filter *filter)
     if (span > 2 * VECTOR_BYTES || filter->taps > EMLIO_MAX_PACKED_TAPS)
         return true;
 
-    packed_filter *packed = emlio_arena_take(arena, 1, sizeof *packed);
+    quad_filter *packed = emlio_arena_take(arena, 1, sizeof *packed);
     if (!packed)
         return false;
     size_t quads = emlio_div_up((size_t)filter->taps, QUAD);
     /* The last quad's load of two vectors may begin at the end of the inputs. */
     size_t plane_size = (emlio_div_up((size_t)filter->inputs, VECTOR_BYTES) + 2) * VECTOR_BYTES;
-    *packed = (packed_filter){
+    *packed = (quad_filter){
         .quads = quads,
         .wide = span > VECTOR_BYTES,
         .bases = emlio_arena_take(arena, groups, sizeof *packed->bases),
@@ -172,7 +172,7 @@ static EMLIO_AVX512_INLINE __m512i weigh_quads(const uint8_t *plane, __m512i pla
 }
 
 /* The first one or two of an output's quads are `leading`, and the others come in twos. */
-static EMLIO_AVX512_INLINE void filter_with(const packed_filter f, size_t width, emlio_pixel *upper,
+static EMLIO_AVX512_INLINE void filter_with(const quad_filter f, size_t width, emlio_pixel *upper,
                                             emlio_pixel *lower, size_t leading, bool wide)
 {
     const __m512i half = _mm512_set1_epi32(1 << (EMLIO_WEIGHT_BITS - 1 - 16));
@@ -202,7 +202,7 @@ static EMLIO_AVX512 void filter_rows(const emlio_filter *filter, const emlio_pix
         emlio_filter_pixels_avx2(filter, in, out);
         return;
     }
-    const packed_filter f = *(const packed_filter *)filter->packed;
+    const quad_filter f = *(const quad_filter *)filter->packed;
     size_t width = (size_t)filter->outputs;
     split_row(in[0], (size_t)filter->inputs, f.planes, f.plane_size);
     split_row(in[1], (size_t)filter->inputs, f.planes + 3 * f.plane_size, f.plane_size);
@@ -294,10 +294,10 @@ static EMLIO_AVX512 void look_up(const emlio_level_table *table, emlio_pixel *pi
 }
 
 /* How to make one piece of emlio_output_piece, which is one vector. */
-typedef struct lane_map {
+typedef struct vector_map {
     __m512i place; /* of each element's level among the pixels' bytes */
     __m512 scale, bias;
-} lane_map;
+} vector_map;
 
 static EMLIO_AVX512_INLINE __m512 spread(const float values[3], __m512i place)
 {
@@ -306,11 +306,11 @@ static EMLIO_AVX512_INLINE __m512 spread(const float values[3], __m512i place)
         _mm512_broadcast_f32x4(_mm_setr_ps(values[0], values[1], values[2], 0)), place);
 }
 
-static EMLIO_AVX512_INLINE lane_map lane_map_for(const emlio_output_format *format, int vector)
+static EMLIO_AVX512_INLINE vector_map vector_map_for(const emlio_output_format *format, int vector)
 {
     __m512i place =
         _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)emlio_output_piece(format, vector)));
-    return (lane_map){place, spread(format->scale, place), spread(format->bias, place)};
+    return (vector_map){place, spread(format->scale, place), spread(format->bias, place)};
 }
 
 static EMLIO_AVX512_INLINE __m256i round_to_bfloat(__m512 values)
@@ -322,8 +322,9 @@ static EMLIO_AVX512_INLINE __m256i round_to_bfloat(__m512 values)
 }
 
 /* `streamed` needs all the lanes. */
-static EMLIO_AVX512_INLINE void write_vector(const lane_map *map, __m512i pixels, emlio_dtype dtype,
-                                             __mmask16 lanes, bool streamed, void *out)
+static EMLIO_AVX512_INLINE void write_vector(const vector_map *map, __m512i pixels,
+                                             emlio_dtype dtype, __mmask16 lanes, bool streamed,
+                                             void *out)
 {
     __m512i levels = _mm512_maskz_permutexvar_epi8(0x1111111111111111, map->place, pixels);
     if (dtype == EMLIO_UINT8) {
@@ -349,8 +350,8 @@ static EMLIO_AVX512_INLINE void write_vector(const lane_map *map, __m512i pixels
 static EMLIO_AVX512_INLINE void write_as(const emlio_output_format *format, emlio_rows in,
                                          int32_t width, emlio_output_place place, emlio_dtype dtype)
 {
-    const lane_map maps[3] = {lane_map_for(format, 0), lane_map_for(format, 1),
-                              lane_map_for(format, 2)};
+    const vector_map maps[3] = {vector_map_for(format, 0), vector_map_for(format, 1),
+                                vector_map_for(format, 2)};
     size_t pixel_step = emlio_output_pixel_step(format);
     size_t vector_step = format->planar ? place.plane_size : VECTOR_PIXELS * format->element_size;
     int channels = format->channels;

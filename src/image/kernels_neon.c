@@ -14,9 +14,9 @@ enum {
 };
 
 /* The weighted sums of one pixel's channels. */
-typedef struct sums {
+typedef struct pixel_sums {
     int32x4_t high, low;
-} sums;
+} pixel_sums;
 
 static EMLIO_INLINE int16x8_t widen(uint8x8_t levels)
 {
@@ -29,25 +29,26 @@ static EMLIO_INLINE int16x4_t load_pair(const emlio_weight_pair *pair)
     return vld1_s16((const void *)pair);
 }
 
-static EMLIO_INLINE sums sums_add(sums s, int16x4_t first, int16x4_t second, int16x4_t pair)
+static EMLIO_INLINE pixel_sums sums_add(pixel_sums s, int16x4_t first, int16x4_t second,
+                                        int16x4_t pair)
 {
-    return (sums){vmlal_lane_s16(vmlal_lane_s16(s.high, first, pair, 0), second, pair, 1),
-                  vmlal_lane_s16(vmlal_lane_s16(s.low, first, pair, 2), second, pair, 3)};
+    return (pixel_sums){vmlal_lane_s16(vmlal_lane_s16(s.high, first, pair, 0), second, pair, 1),
+                        vmlal_lane_s16(vmlal_lane_s16(s.low, first, pair, 2), second, pair, 3)};
 }
 
 /* The bits that the first shift drops lie below the half that rounds, so they change nothing. */
-static EMLIO_INLINE uint16x4_t sums_round(sums s)
+static EMLIO_INLINE uint16x4_t sums_round(pixel_sums s)
 {
     return vqrshrun_n_s32(vsraq_n_s32(s.high, s.low, EMLIO_WEIGHT_LOW_BITS),
                           EMLIO_WEIGHT_BITS - EMLIO_WEIGHT_LOW_BITS);
 }
 
-static EMLIO_INLINE uint8x8_t two_pixels(sums a, sums b)
+static EMLIO_INLINE uint8x8_t two_pixels(pixel_sums a, pixel_sums b)
 {
     return vqmovn_u16(vcombine_u16(sums_round(a), sums_round(b)));
 }
 
-static EMLIO_INLINE sums add_adjacent(sums s, const emlio_pixel *two, int16x4_t pair)
+static EMLIO_INLINE pixel_sums add_adjacent(pixel_sums s, const emlio_pixel *two, int16x4_t pair)
 {
     int16x8_t levels = widen(vld1_u8((const uint8_t *)two));
     return sums_add(s, vget_low_s16(levels), vget_high_s16(levels), pair);
@@ -62,7 +63,7 @@ static EMLIO_INLINE void filter_with(const emlio_filter *filter, const emlio_pix
     const emlio_weight_pair *weights = filter->weights;
     const int32_t *starts = filter->starts;
     for (size_t x = 0, width = (size_t)filter->outputs; x < width; x++, weights += pairs) {
-        sums a = {0}, b = {0};
+        pixel_sums a = {0}, b = {0};
 #pragma GCC unroll 4
         for (size_t i = 0; i < pairs; i++) {
             a = add_adjacent(a, upper + starts[x] + 2 * i, load_pair(&weights[i]));
@@ -93,7 +94,7 @@ static EMLIO_INLINE void blend_with(const emlio_weight_pair *restrict weights, s
                                     emlio_pixel *restrict out)
 {
     for (size_t x = 0; x < width; x += VECTOR_PIXELS) {
-        sums a = {0}, b = {0}, c = {0}, d = {0};
+        pixel_sums a = {0}, b = {0}, c = {0}, d = {0};
 #pragma GCC unroll 2
         for (size_t i = 0; i < pairs; i++) {
             int16x4_t pair = load_pair(&weights[i]);
@@ -143,10 +144,10 @@ static void look_up(const emlio_level_table *table, emlio_pixel *pixels, size_t 
 }
 
 /* How to make one piece of emlio_output_piece, four elements at a time. */
-typedef struct lane_map {
+typedef struct piece_map {
     uint8x16_t place;
     float32x4_t scale[4], bias[4];
-} lane_map;
+} piece_map;
 
 static EMLIO_INLINE float32x4_t spread(const float values[3], const uint8_t place[4])
 {
@@ -154,10 +155,10 @@ static EMLIO_INLINE float32x4_t spread(const float values[3], const uint8_t plac
                          values[place[3] % 4]};
 }
 
-static EMLIO_INLINE lane_map lane_map_for(const emlio_output_format *format, int piece)
+static EMLIO_INLINE piece_map piece_map_for(const emlio_output_format *format, int piece)
 {
     const uint8_t *place = emlio_output_piece(format, piece);
-    lane_map map = {.place = vld1q_u8(place)};
+    piece_map map = {.place = vld1q_u8(place)};
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++) {
         map.scale[i] = spread(format->scale, place + 4 * i);
@@ -174,7 +175,7 @@ static EMLIO_INLINE uint16x4_t round_to_half(float32x4_t values, emlio_dtype dty
     return vaddhn_u32(bits, (bits >> 16 & 1) + 0x7fff);
 }
 
-static EMLIO_INLINE void write_piece(const lane_map *map, uint8x16x4_t pixels, emlio_dtype dtype,
+static EMLIO_INLINE void write_piece(const piece_map *map, uint8x16x4_t pixels, emlio_dtype dtype,
                                      uint8_t *out)
 {
     uint8x16_t levels = vqtbl4q_u8(pixels, map->place);
@@ -205,7 +206,7 @@ static EMLIO_INLINE void write_as(const emlio_output_format *format, emlio_rows 
     size_t pixel_step = emlio_output_pixel_step(format);
     size_t piece_step = format->planar ? place.plane_size : PLANE_PIXELS * format->element_size;
     for (int piece = 0; piece < format->channels; piece++) {
-        const lane_map map = lane_map_for(format, piece);
+        const piece_map map = piece_map_for(format, piece);
         for (int32_t y = 0; y < in.count; y++) {
             const emlio_pixel *row = emlio_rows_at(in, y);
             uint8_t *out = place.first + (size_t)y * place.row_size + (size_t)piece * piece_step;

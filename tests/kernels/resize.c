@@ -46,7 +46,7 @@ KERNEL_CHECK(new_filter)
     emlio_interpolation interpolation = random_curve(EMLIO_BICUBIC);
     bool reversed = kernel_random(0, 1);
     emlio_kernels kernels = emlio_kernels_choose();
-    emlio_filter filter;
+    emlio_filter filter = {0};
     KERNEL_RUN(axis.count, {
         emlio_arena_reset(kernel_arena());
         assert_true(emlio_filter_new(kernel_arena(), &axis, interpolation, reversed, &filter));
