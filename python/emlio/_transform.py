@@ -3,14 +3,15 @@
 import enum
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from . import _options
 from ._frozen import Frozen
 
 # What to write in place of the objects that are most often tried in the list.
-_ELSEWHERE = {
-    "Compose": "put its transforms in the list",
+ELSEWHERE = {
+    "Compose": "put its transforms in a plain list",
     "RandomHorizontalFlip": "write Image(flip=True)",
     "RandomResizedCrop": "write Image(size=..., crop='random')",
     "Resize": "write Image(resize=...)",
@@ -54,9 +55,7 @@ def encode_list(owner: str, transforms: object) -> str:
     if isinstance(transforms, Transform):
         raise ValueError(f"{owner} takes a list: write [{transforms!r}]")
     if not isinstance(transforms, tuple):
-        raise ValueError(
-            f"{owner} takes a list of emlio.augment's transforms, {_way_on(transforms)}"
-        )
+        raise ValueError(f"{owner} takes emlio.augment's transforms, {_way_on(transforms)}")
     for item in transforms:
         if not isinstance(item, Transform):
             raise ValueError(f"{owner} takes emlio.augment's transforms, {_way_on(item)}")
@@ -71,7 +70,9 @@ def _way_on(item: object) -> str:
         advice = f"write emlio.augment.{ours}(...)"
     elif isinstance(item, str):
         advice = f"write [emlio.augment.timm({item!r:.80})] if that is a policy of timm's"
+    elif package == "builtins" and isinstance(item, Iterable):
+        return "in one flat list"
     else:
-        advice = _ELSEWHERE.get(name, "pass other code to emlio.torch.Loader as transform=")
-    what = "the class " if isinstance(item, type) else ""
-    return f"not {what}{name if package == 'builtins' else f'{package}.{name}'}: {advice}"
+        advice = ELSEWHERE.get(name, "pass other code to emlio.torch.Loader as transform=")
+    whose = "" if package in ("builtins", "emlio") else f"{package}'s "
+    return f"not {whose}{'class ' if item is kind else ''}{name}: {advice}"

@@ -6,10 +6,10 @@ They have the names, arguments, defaults and distributions of torchvision.transf
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ._mixup import MixUpCutMix, MixUpDraws
-from ._transform import Transform
+from ._transform import ELSEWHERE, Transform
 
 __all__ = [
     "AutoAugment",
@@ -241,3 +241,10 @@ class RandomChoice(Transform):
 
     transforms: Sequence[Transform]
     p: Sequence[float] | None = None
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        advice = f": {ELSEWHERE[name]}" if name in ELSEWHERE else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")

@@ -15,18 +15,14 @@ typedef struct single {
 static emlio_status check_amount(const single *self, emlio_error *err)
 {
     const char *name = self->base.type->options[0].key;
-    double amount = self->amount.values[0];
     if (emlio_check_given(name, &self->amount, err) != EMLIO_OK)
         return EMLIO_EINVAL;
     switch (self->base.type->operation) {
     case EMLIO_OP_POSTERIZE:
         return emlio_check_whole(name, &self->amount, 0, 8, err);
     case EMLIO_OP_SOLARIZE:
-        /* torchvision reads such a number in one way for floats, and in another for levels. */
-        if (amount > 0 && amount < 1)
-            return emlio_fail(err, EMLIO_EINVAL,
-                              "threshold is a level from 0 to 255: for %g of white, write %g",
-                              amount, amount * UINT8_MAX);
+        if (emlio_check_level(name, self->amount.values[0], err) != EMLIO_OK)
+            return EMLIO_EINVAL;
         return emlio_check_numbers(name, &self->amount, 0, EMLIO_LEVELS, err);
     default:
         return emlio_check_numbers(name, &self->amount, 0, EMLIO_MAX_ARGUMENT, err);

@@ -50,6 +50,14 @@ emlio_status emlio_check_range(const char *name, emlio_numbers *range, double lo
     return emlio_check_numbers(name, range, low, high, err);
 }
 
+emlio_status emlio_check_level(const char *name, double level, emlio_error *err)
+{
+    if (level <= 0 || level >= 1)
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EINVAL, "%s is a level from 0 to 255: for %g of white, write %g",
+                      name, level, level * UINT8_MAX);
+}
+
 emlio_status emlio_check_given(const char *name, const emlio_numbers *numbers, emlio_error *err)
 {
     return numbers->count ? EMLIO_OK : emlio_fail(err, EMLIO_EINVAL, "%s must be given", name);
@@ -85,6 +93,9 @@ emlio_status emlio_outlook_add_warps(emlio_outlook *outlook, emlio_transform *tr
     if (emlio_check_channels("fill", &transform->fill, outlook, err) != EMLIO_OK ||
         emlio_check_numbers("fill", &transform->fill, 0, UINT8_MAX, err) != EMLIO_OK)
         return EMLIO_EINVAL;
+    for (int c = 0; c < 3; c++)
+        if (emlio_check_level("fill", transform->fill.values[c], err) != EMLIO_OK)
+            return EMLIO_EINVAL;
     return emlio_outlook_add(outlook, count, err);
 }
 

@@ -72,6 +72,10 @@ emlio_status emlio_check_whole(const char *name, const emlio_numbers *numbers, d
 emlio_status emlio_check_range(const char *name, emlio_numbers *range, double low, double high,
                                emlio_error *err);
 
+/* Refuses a number between 0 and 1. torchvision takes it as a fraction of white if the pixels are
+ * floats, but as next to black if they are levels. */
+emlio_status emlio_check_level(const char *name, double level, emlio_error *err);
+
 /* Whether an argument that has no default was given. */
 emlio_status emlio_check_given(const char *name, const emlio_numbers *numbers, emlio_error *err);
 

@@ -288,9 +288,10 @@ static emlio_status fill_image(emlio_sample_ctx *ctx, emlio_error *err)
     bool deep = state->renderer.header.deep_white > 0;
     if (deep && (self->means_floats || self->has_deep) &&
         emlio_image_field_traits(&self->base).needs_canvas)
-        return emlio_fail(err, EMLIO_EDATA,
-                          "the image has over 8 bits a channel, and augment would keep only 8: to "
-                          "accept that, ask for uint8 pixels; or else use transform=");
+        return emlio_fail(
+            err, EMLIO_EDATA,
+            "the image has over 8 bits a channel, and augment would keep only 8: to "
+            "accept that, ask for uint8 pixels; to keep them all, do no more than erase");
     state->left_to_deep = self->has_deep && deep;
     void *out = reserve(format, ctx);
     if (out && state->left_to_deep) {

@@ -92,7 +92,7 @@ def test_torchvisions_enums_are_taken_but_not_its_transforms():
     assert given == A.AutoAugment("svhn", "bicubic")
     with pytest.raises(ValueError, match=r"write emlio.augment.RandAugment\("):
         field(v2.RandAugment())
-    with pytest.raises(ValueError, match="put its transforms in the list"):
+    with pytest.raises(ValueError, match="put its transforms in a plain list"):
         emlio.Image(augment=v2.Compose([v2.RandAugment()]))
 
 

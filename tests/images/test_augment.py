@@ -63,6 +63,7 @@ REFUSED = [
     ([A.RandAugment(2, 9.5)], "magnitude must be a whole number"),
     ([A.RandAugment(interpolation="lanczos")], "interpolation must be one of"),
     ([A.RandAugment(fill=256)], "fill must be from 0 to 255"),
+    ([A.RandAugment(fill=(1, 0.5, 1))], "fill is a level from 0 to 255"),
     ([A.RandAugment(fill=(1, 2))], "fill must be 1 or 3 numbers"),
     ([A.RandAugment(fill={"others": 0})], "fill cannot be"),
     ([A.TrivialAugmentWide(1)], "num_magnitude_bins"),
@@ -114,7 +115,10 @@ REFUSED = [
     ([A.RandAugment(33)] * 2, "could get 66 operations"),
     (A.RandAugment(), r"write \[RandAugment\(\)\]"),
     ([A.RandomApply(A.RandomInvert())], "RandomApply takes a list"),
-    ([A.RandAugment], r"not the class .* write emlio.augment.RandAugment\(...\)"),
+    ([A.RandAugment], r"not class RandAugment: write emlio.augment.RandAugment\(...\)"),
+    ([[A.RandAugment()]], "in one flat list"),
+    ({A.RandAugment()}, "in one flat list"),
+    ([A.MixUpCutMix(10)], "not MixUpCutMix: .* batch_augment="),
     ("rand-m9", r"emlio.augment.timm\('rand-m9'\)"),
     ([A.RandomApply([foreign("torchvision.transforms", "ColorJitter")])], "augment.ColorJitter"),
     ([foreign("torchvision.transforms.v2", "RandomHorizontalFlip")], "flip=True"),
@@ -166,6 +170,11 @@ def test_the_library_has_the_defaults_that_the_signatures_show(pictures):
     full = ResolvedField(("image", b"image", (b"size=32", b"dtype=float32", text.encode())))
     for seed in range(8):
         assert np.array_equal(load(pictures, full, seed=seed), load(pictures, image, seed=seed))
+
+
+def test_a_name_of_torchvisions_that_is_an_argument_here_says_so():
+    with pytest.raises(AttributeError, match=r"write Image\(flip=True\)"):
+        A.RandomHorizontalFlip()
 
 
 def test_fields_with_recipes_are_values():
