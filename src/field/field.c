@@ -10,6 +10,7 @@
     X(image) X(crop) X(size) X(encoded) X(geometry) X(deep) /* image.c */ \
     X(applied)                                              /* applied.c */ \
     X(paired)                                               /* paired_image.c */ \
+    X(erased)                                               /* erased.c */ \
     X(mask)                                                 /* mask.c */ \
     X(objects)                                              /* objects.c */ \
     X(label)                                                /* label.c */ \

@@ -16,6 +16,11 @@ _FILTERS = {
 
 
 def check(image: Image) -> None:
+    if image.augment:
+        raise ValueError(
+            "emlio.dali.Loader cannot apply augment, because DALI makes its pixels: use "
+            "emlio.torch.Loader, or emlio.dali.external_source"
+        )
     if image._output_dtype not in _DTYPES:
         raise ValueError(f"DALI gives images as {', '.join(_DTYPES)}, not {image._output_dtype}")
 

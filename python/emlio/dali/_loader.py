@@ -36,14 +36,18 @@ class Loader(PrefetchingLoader[Job]):
     ) -> None:
         from ._tensors import Tensors
 
+        if options.get("batch_augment") is not None:
+            raise ValueError(
+                "emlio.dali.Loader cannot apply batch_augment, because DALI makes its pixels: use "
+                "emlio.torch.Loader, or emlio.dali.external_source"
+            )
         self._tensors = Tensors(device)
         self._shape = Shape(fields)
         flat = self._shape.fields
-        self._images = {
-            i: field for i, field in enumerate(flat) if isinstance(field, Image) and not field.like
-        }
-        for image in self._images.values():
+        images = {i: field for i, field in enumerate(flat) if isinstance(field, Image)}
+        for image in images.values():
             _graph.check(image)
+        self._images = {i: image for i, image in images.items() if image.like is None}
         self._decoder: Decoder | None = None
         self._has_threads = options.get("threads") is not None
         super().__init__(source, batch_size, without_decoding(flat), **options)

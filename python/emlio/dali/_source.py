@@ -14,6 +14,7 @@ from nvidia.dali.plugin.base_iterator import _DaliBaseIterator
 from .._fields import Field, Image, Label
 from .._layout import Shape
 from .._loader import Loader, Undelivered
+from .._mixup import MixUpDraws
 from .._prefetch import PrefetchingLoader
 from .._receiver import Receiver
 from .._values import REQUIRED, Array
@@ -41,7 +42,8 @@ def external_source(loader: Loader | Receiver) -> Any:
             f"but the pipeline's is only {pipeline.max_batch_size}"
         )
     layout = loader._layout
-    dtypes, ranks, layouts = zip(*map(_describe, layout.fields), strict=True)
+    mixes = any(kind == MixUpDraws._kind for kind, *_ in layout.specs)
+    dtypes, ranks, layouts = zip(*(_describe(field, mixes) for field in layout.fields), strict=True)
     nodes = fn.external_source(
         _Batches(loader, pipeline),
         num_outputs=len(layout.fields),
@@ -57,7 +59,9 @@ def external_source(loader: Loader | Receiver) -> Any:
 do_not_convert(external_source)
 
 
-def _describe(field: Field) -> tuple[Any, int, str]:
+def _describe(field: Field, mixes: bool) -> tuple[Any, int, str]:
+    if mixes and isinstance(field, Label):
+        return types.FLOAT, 1, ""
     if isinstance(field, Image) and field.dtype != "bfloat16":
         return _dali_type(field._output_dtype), 3, field.layout
     plain = not getattr(field, "many", False) and getattr(field, "default", REQUIRED) is REQUIRED

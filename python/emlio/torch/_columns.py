@@ -1,7 +1,8 @@
 """For each of the user's fields: what the library is asked for, and what becomes of its column."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ import torch
 from .. import _options
 from .._fields import Field, Image, ResolvedField
 from .._layout import is_bfloat16
+from ..augment import RandomCrop, RandomErasing, Transform, timm_erasing
+
+_NORMALISED_ON_DEVICES = ("float16", "bfloat16", "float32")
 
 
 class Column:
@@ -42,70 +46,123 @@ class ImageColumn(Column):
     def __init__(
         self, image: Image, fields: Sequence[Field], *, channels_last: bool, as_levels: bool
     ) -> None:
-        self.permutes = channels_last and can_be_channels_last(image)
-        if self.permutes:
+        self._permutes = channels_last and can_be_channels_last(image)
+        if self._permutes:
             image = dataclasses.replace(image, layout="HWC")
+        super().__init__(image, fields)
         self._normalise = None
         self.floats: Image | None = None  # what it stands for, if it is fetched as uint8
-        if (
-            as_levels
-            and not image.like
-            and image._output_dtype in ("float16", "bfloat16", "float32")
-        ):
+        # An image that is like another may have over 8 bits, and no deep field can follow it.
+        if as_levels and image.like is None and image._output_dtype in _NORMALISED_ON_DEVICES:
             self._normalise, self.floats = _Normaliser(image), image
-            image = dataclasses.replace(image, dtype=None, mean=None, std=None)
-        super().__init__(image, fields)
+            kind, name, options = image._spec(fields)
+            self.fetched = ResolvedField((kind, name, options + _options.encode(levels=True)))
+            self._bfloat16 = False
 
     def finish(self, tensors: Any) -> Any:
-        if self._normalise is not None:
-            if isinstance(tensors, list):
-                return [self._normalise(tensor) for tensor in tensors]
-            tensors = self._normalise(tensors)
-        return tensors.permute(0, 3, 1, 2) if self.permutes else tensors
+        if self._normalise is None:
+            return tensors
+        if isinstance(tensors, list):
+            return [self._normalise(tensor) for tensor in tensors]
+        return self._normalise(tensors)
+
+    def permute(self, images: Any) -> Any:
+        if not self._permutes:
+            return images
+        if isinstance(images, list):
+            return [image.permute(2, 0, 1) for image in images]
+        return images.permute(0, 3, 1, 2)
 
 
-class DeepColumn(Column):
-    """Follows the user's fields, with the samples of an ImageColumn that uint8 cannot hold."""
+class Correction(Column):
+    """Follows the user's fields, with what the uint8 of the ImageColumn at `place` cannot hold."""
+
+    def __init__(self, floats: Image, place: int, fetched: Field) -> None:
+        super().__init__(floats, ())
+        self.place, self.fetched = place, fetched
+
+    def correct(self, images: Any, tensors: Any) -> None:
+        """Writes to the normalised images, which are in the layout that they were fetched in."""
+        raise NotImplementedError
+
+
+class DeepColumn(Correction):
+    """The samples of over 8 bits."""
 
     def __init__(self, floats: Image, place: int) -> None:
-        super().__init__(floats, ())
-        self.fetched = ResolvedField(
-            ("deep", None, _options.encode(of=place) + floats._spec(())[2])
-        )
-        self.place = place
+        options = _options.encode(of=place) + floats._spec(())[2]
+        super().__init__(floats, place, ResolvedField(("deep", None, options)))
 
     def tensors(self, column: Any) -> Any:
         convert = super().tensors
         return {i: convert(item) for i, item in enumerate(column) if item is not None}
 
+    def correct(self, images: Any, tensors: Any) -> None:
+        for slot, floats in tensors.items():
+            images[slot] = floats
 
-def plan_deep_columns(columns: Sequence[Column]) -> list[Column]:
-    return [
-        DeepColumn(column.floats, place)
-        for place, column in enumerate(columns)
-        if isinstance(column, ImageColumn) and column.floats is not None
-    ]
+
+class ErasedColumn(Correction):
+    """The erased boxes, whose elements are joined so that they cross the bus in one copy."""
+
+    def __init__(self, floats: Image, place: int) -> None:
+        super().__init__(floats, place, ResolvedField(("erased", None, _options.encode(of=place))))
+        self._planar = floats.layout == "CHW"
+
+    def tensors(self, column: Any) -> Any:
+        corners, patches = [], []
+        for slot, arrays in enumerate(column):
+            for corner, patch in zip(arrays[::2], arrays[1::2], strict=True):
+                corners.append((slot, *corner.tolist(), patch.shape))
+                patches.append(patch)
+        if not patches:
+            return None
+        return corners, super().tensors(np.concatenate(patches, axis=None))
+
+    def correct(self, images: Any, tensors: Any) -> None:
+        if tensors is None:
+            return
+        corners, elements = tensors
+        patches = elements.split([math.prod(shape) for *_, shape in corners])
+        for (slot, top, left, shape), patch in zip(corners, patches, strict=True):
+            height, width = shape[1:] if self._planar else shape[:2]
+            box = slice(top, top + height), slice(left, left + width)
+            images[slot][(..., *box) if self._planar else box] = patch.view(shape)
+
+
+def plan_corrections(columns: Sequence[Column]) -> Iterator[Column]:
+    for place, column in enumerate(columns):
+        if isinstance(column, ImageColumn) and column.floats is not None:
+            yield DeepColumn(column.floats, place)
+            if _may_erase(column.floats.augment or ()):
+                yield ErasedColumn(column.floats, place)
 
 
 def finish_columns(columns: Sequence[Column], batch: Sequence[Any]) -> tuple[Any, ...]:
     """The user's fields, from tensors that are on their device."""
     finished: list[Any] = []
     for column, tensors in zip(columns, batch, strict=True):
-        if not isinstance(column, DeepColumn):
+        if isinstance(column, Correction):
+            column.correct(finished[column.place], tensors)
+        else:
             finished.append(column.finish(tensors))
-            continue
-        image = columns[column.place]
-        permutes = isinstance(image, ImageColumn) and image.permutes
-        for slot, floats in tensors.items():
-            finished[column.place][slot] = floats.permute(2, 0, 1) if permutes else floats
-    return tuple(finished)
+    return tuple(
+        column.permute(tensors) if isinstance(column, ImageColumn) else tensors
+        for column, tensors in zip(columns, finished, strict=False)
+    )
 
 
 def can_be_channels_last(field: Field) -> bool:
-    return (
-        isinstance(field, Image)
-        and (field.like or field).size is not None
-        and field.layout == "CHW"
+    if not isinstance(field, Image) or field.layout != "CHW":
+        return False
+    leader = field.like or field
+    return leader.size is not None or any(isinstance(t, RandomCrop) for t in leader.augment or ())
+
+
+def _may_erase(transforms: Sequence[Transform]) -> bool:
+    return any(
+        isinstance(t, RandomErasing | timm_erasing) or _may_erase(getattr(t, "transforms", ()))
+        for t in transforms
     )
 
 

@@ -11,11 +11,13 @@ from .._dataset import Source
 from .._events import Reporter
 from .._fields import Image
 from .._layout import Fields, Shape
+from .._mixup import MixUpCutMix
 from .._prefetch import Columns, PrefetchingLoader
 from .._ranks import Ranks, group_ranks
 from .._show import Preview
-from ._columns import Column, ImageColumn, can_be_channels_last, finish_columns, plan_deep_columns
+from ._columns import Column, ImageColumn, can_be_channels_last, finish_columns, plan_corrections
 from ._device import Sent, open_device
+from ._mixup import Mixer
 from ._pool import Job, Pool, run_here, succeeded
 from ._transform import Transformer
 
@@ -79,12 +81,16 @@ class Loader(PrefetchingLoader[_Work]):
         self._workers = workers
         self._with_workers: list[_Work] = []
         if transform is None and collate is None:
-            self._columns = self._plan_columns(channels_last)
+            self._columns = self._plan_columns(channels_last, options.get("batch_augment"))
             fetched = tuple(column.fetched for column in self._columns)
             self._depth = int(self._device.overlaps)
         else:
+            # The library would mix before the transform, whose crops would falsify the labels.
+            mixer = None
+            if transform is not None and isinstance(options.get("batch_augment"), MixUpCutMix):
+                mixer = Mixer(self._shape, options.pop("batch_augment"))
             self._transformer = Transformer(
-                self._shape, transform, collate, channels_last=channels_last
+                self._shape, transform, collate, mixer, channels_last=channels_last
             )
             fetched = self._transformer.fetched
         super().__init__(source, batch_size, fetched, **options)
@@ -97,17 +103,18 @@ class Loader(PrefetchingLoader[_Work]):
             self._pool.close()
         super().close()
 
-    def _plan_columns(self, channels_last: bool) -> list[Column]:
+    def _plan_columns(self, channels_last: bool, batch_augment: object) -> list[Column]:
         fields = self._shape.fields
         if channels_last and not any(map(can_be_channels_last, fields)):
             raise ValueError("torch.channels_last needs an Image with a size and layout='CHW'")
+        as_levels = self._device.overlaps and batch_augment is None  # which mixes floats
         columns = [
-            ImageColumn(field, fields, channels_last=channels_last, as_levels=self._device.overlaps)
+            ImageColumn(field, fields, channels_last=channels_last, as_levels=as_levels)
             if isinstance(field, Image)
             else Column(field, fields)
             for field in fields
         ]
-        return columns + plan_deep_columns(columns)
+        return [*columns, *plan_corrections(columns)]
 
     def _find_ranks(self) -> Ranks:
         return self._group_ranks or super()._find_ranks()

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data._utils.collate import default_collate_fn_map
 
-from .._fields import Field, Image, Index, Seed
+from .._fields import Applied, Field, Image, Index, Seed
 from .._layout import Shape
 from .._prefetch import Columns
 from .._show import Preview
 from ._columns import Column
 from ._device import is_dense, map_tensors
+from ._mixup import Mixer
 from ._seeds import borrowed_generators
 
 
@@ -24,6 +26,7 @@ class Transformer:
         shape: Shape,
         transform: Callable[[Any], Any] | None,
         collate: Callable[[list[Any]], Any] | None,
+        mixer: Mixer | None,
         *,
         channels_last: bool,
     ) -> None:
@@ -33,6 +36,7 @@ class Transformer:
         self._shape = shape
         self._transform = transform
         self._collate = torch.utils.data.default_collate if collate is None else collate
+        self._mixer = mixer
         self._channels_last = channels_last
         self._columns = [self._column(field) for field in shape.fields]
         self.fetched = (*(column.fetched for column in self._columns), Index(), Seed())
@@ -52,6 +56,9 @@ class Transformer:
             announce(f"collate on the batch that begins with sample {numbers[0]}")
             seed_all(int.from_bytes(hashlib.blake2b(seeds, digest_size=7).digest()))
             batch = self._collate(samples)
+            if self._mixer is not None:
+                announce(f"batch_augment on the batch that begins with sample {numbers[0]}")
+                batch = self._mixer(batch)
         return map_tensors(_to_channels_last, batch) if self._channels_last else batch
 
     def preview(self, columns: Columns) -> Preview:
@@ -66,15 +73,30 @@ class Transformer:
     def _column(self, field: Field) -> Column:
         if self._transform is not None and isinstance(field, Image):
             return _PillowColumn(field, self._shape.fields)
+        if isinstance(field, Applied):
+            return _AppliedColumn(field, self._shape.fields)
         return Column(field, self._shape.fields)
 
     def _value(self, column: Column, value: Any) -> Any:
         if isinstance(column, _PillowColumn):
             return column.picture(value)
+        if isinstance(column, _AppliedColumn):
+            return _Operations(copy.deepcopy(value))
         if isinstance(value, np.generic):
             return value.item()
         value = copy.deepcopy(value)  # the user's code may write to it, then fail and be retried
         return column.tensors(value) if self._transform is None else value
+
+
+class _Operations(list[Any]):
+    """One sample's list from Applied. Their lengths differ, so they are collated into a list."""
+
+
+default_collate_fn_map[_Operations] = lambda samples, **_: list(map(list, samples))
+
+
+class _AppliedColumn(Column):
+    """Gives _Operations."""
 
 
 class _PillowColumn(Column):
