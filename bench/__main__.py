@@ -48,7 +48,7 @@ def make_parser() -> argparse.ArgumentParser:
         "names",
         nargs="*",
         metavar="NAME",
-        help="a benchmark or one of its cases (default: all but soak, evaluation and training)",
+        help="a benchmark or one of its cases (default: all but the lengthy ones, such as soak)",
     )
     add("--within", metavar="NAME", help="take the names as cases of this benchmark")
     add("--list", action="store_true", help="show the cases and their contenders")
@@ -70,6 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="run only EMLIO, in turns with the build in this other checkout",
     )
+    add("--base", type=Path, metavar="DIR", help="the checkout that recipes/memory compares with")
     add("--save", action="store_true", help="store the results, and rewrite the manual's tables")
     add("--tables", action="store_true", help="only rewrite those tables from the stored results")
     add(
@@ -144,7 +145,7 @@ def chosen_cases(args: argparse.Namespace, settings: Settings) -> list[Case]:
         raise ValueError("--resume needs --json")
     if args.save and (args.against or args.scale != 1):
         raise ValueError("the manual's figures are of one build at full scale, so drop --save")
-    for checkout in filter(None, [ROOT, args.against]):
+    for checkout in filter(None, [ROOT, args.against, args.base]):
         if not builds.is_built(checkout):
             raise ValueError(f"{checkout} has no build of EMLIO: run `make build` there")
     if args.against:
@@ -191,8 +192,9 @@ def main() -> int:
     if args.tables:
         tables.rewrite()
         return 0
+    base = args.base and args.base.resolve()
     settings = Settings(
-        args.work.resolve(), args.images, args.seconds, args.scale, args.tcp_rmem << 20
+        args.work.resolve(), args.images, args.seconds, args.scale, args.tcp_rmem << 20, base
     )
     try:
         cases = chosen_cases(args, settings)

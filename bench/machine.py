@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support.children import ROOT, Command, RunError, output_of
 
-PACKAGES = ("numpy", "torch", "torchvision", "nvidia-dali", "pillow", "pyzmq", "msgpack")
+PACKAGES = ("numpy", "torch", "torchvision", "timm", "nvidia-dali", "pillow", "pyzmq", "msgpack")
 
 
 def cores() -> int:

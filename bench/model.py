@@ -26,6 +26,7 @@ class Settings:
     seconds: float | None = None
     scale: float = 1.0
     receive_limit: int = USUAL_RECEIVE_LIMIT
+    base: Path | None = None  # another checkout, for cases that compare with one by themselves
 
     @functools.cached_property
     def images(self) -> data.Dataset:

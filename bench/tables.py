@@ -14,16 +14,18 @@ from pathlib import Path
 from bench.baselines.churn import COMPARED
 from bench.benchmarks import evaluation as paper
 from bench.benchmarks.caches import MOVED_PERCENT
+from bench.benchmarks.recipes import WEIGHED
 from bench.benchmarks.training import SEEDS
 from bench.evaluation.trial import Trial
 from bench.results import Results, Value
-from bench.training.accuracy import LOADERS
+from bench.training.accuracy import AUGMENTING, SHUFFLING, Loaders
 from tests.support.children import ROOT
 
 Rows = Iterator[Sequence[str]]
 
 MARKED = re.compile(r"^<!-- table: (\S+) -->\n(.*?)^<!-- end table -->$", re.M | re.S)
 IMAGES, BYTES, CPU = "images/s", "MB/s", "CPU ms/image"
+PEERS = {"pytorch": "PyTorch's DataLoader", "dali": "DALI", "timm": "timm's loader"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,14 @@ def _ratios(results: Results, ratios: Iterable[Ratio]) -> Rows:
             yield "", *("" if row[i] == above[i] else row[i] for i in range(2)), *row[2:]
 
 
+def _recipe_rows(r: Results, name: str, work: str, *peers: str) -> Rows:
+    """One row, if the recipe has been measured."""
+    case = f"recipes/{name}"
+    if r.of(case):
+        ratios = (f"{r.check(case, IMAGES, 'emlio', p):.1f} times {PEERS[p]}" for p in peers)
+        yield work, f"{r.figure(case, 'emlio', IMAGES)} images/s: {', '.join(ratios)}"
+
+
 def headline(r: Results) -> Rows:
     def decode(baseline: str) -> Value:
         return r.check("decode", IMAGES, "emlio", baseline)
@@ -79,10 +89,15 @@ def headline(r: Results) -> Rows:
     near = r.figure("transport/110KB", "emlio", BYTES).median / 1e3
     speedup = r.check("caches/slow-origin", "later epochs/s", "cached", "uncached")
     yield "Work", "Result"
+    work = "ImageNet photographs: random crop to 224, flip, RandAugment, erasing, float32"
+    yield from _recipe_rows(r, "randaugment", work, "pytorch", "dali")
+    work = "DeiT's whole recipe, with MixUp and CutMix"
+    yield from _recipe_rows(r, "deit", work, "timm")
+    yield from _recipe_rows(r, "dino", "DINOv2's ten views of each image", "pytorch")
     yield (
-        "ImageNet photographs, random crop to 224, float32",
-        f"{r.figure('decode', 'emlio', IMAGES)} images/s: {decode('dali'):.1f} times DALI's CPU "
-        f"pipeline on local files, {decode('pytorch'):.1f} times PyTorch's DataLoader",
+        "Random crop and flip alone",
+        f"{r.figure('decode', 'emlio', IMAGES)} images/s: {decode('pytorch'):.1f} times "
+        f"PyTorch's DataLoader, {decode('dali'):.1f} times DALI",
     )
     yield (
         "Bytes on the wire for that",
@@ -134,6 +149,39 @@ def machines(r: Results) -> Rows:
         yield machine, date, ", ".join(names)
 
 
+def recipes(r: Results) -> Rows:
+    ratios = []
+    for name in "randaugment", "deit", "deit-repeats", "dino":
+        case = f"recipes/{name}"
+        for figure, unit, digits in (IMAGES, "images/s", ".2f"), (CPU, "CPU ms an image", ".3f"):
+            ratios += [
+                Ratio(case, figure, "emlio", peer, "{} " + unit, text + ", {}", digits=digits)
+                for peer, text in PEERS.items()
+            ]
+        sides = "Bytes sent", "Bytes stored", CPU, ".3f"
+        ratios.append(Ratio(case, "sent/stored", "emlio", None, *sides))
+    return _ratios(r, ratios)
+
+
+def recipes_memory(r: Results) -> Rows:
+    yield (
+        "Recipe",
+        "MB with two threads; before",
+        "MB for each further thread; before",
+        "A batch, MB",
+        "Batches more for each thread",
+        "Target",
+    )
+    for name in WEIGHED:
+        for growth in r.checks("recipes/memory", "more batches a thread", name):
+            pairs = (
+                "; ".join(f"{growth.beside(name, side + figure):,.1f}" for side in ("", "base "))
+                for figure in ("peak MB", "MB a thread")
+            )
+            batch = growth.beside(name, "batch MB")
+            yield f"`{name}`", *pairs, f"{batch:.1f}", f"{growth:.2f}", growth.target()
+
+
 def decode(r: Results) -> Rows:
     def rate(baseline: str, name: str) -> Ratio:
         return Ratio("decode", IMAGES, "emlio", baseline, "{} images/s", name + ", {}")
@@ -146,6 +194,7 @@ def decode(r: Results) -> Rows:
         r,
         [
             rate("dali", "DALI"),
+            Ratio("decode", IMAGES, "emlio-avx2", "dali", "With AVX2 only, {}", "DALI, {}"),
             rate("spdl", "SPDL"),
             rate("pytorch", "PyTorch DataLoader"),
             rate("emlio-whole", "EMLIO with whole images"),
@@ -414,15 +463,24 @@ def evaluation(r: Results) -> Rows:
         yield name, *(f"{r.figure('evaluation/central', t.name, 'epoch s')}" for t in trials)
 
 
-def accuracy(r: Results) -> Rows:
+def _accuracies(r: Results, case: str, loaders: Loaders, names: Sequence[str]) -> Rows:
     def of(key: str) -> str:
-        return f"{r.figure('training/accuracy', 'emlio', key):.2f}"
+        return f"{r.figure(case, 'emlio', key):.2f}"
 
     columns = *(f"seed {seed}" for seed in range(SEEDS)), "mean"
-    names = "DataLoader", "EMLIO", "EMLIO with `shuffle=False`, the control"
     yield "Test accuracy", *map(str.capitalize, columns), "Spread"
-    for loader, name in zip(LOADERS, names, strict=True):
+    for loader, name in zip(loaders, names, strict=True) if r.of(case) else ():
         yield name, *(of(f"{loader} {column}") + "%" for column in columns), of(f"{loader} spread")
+
+
+def accuracy(r: Results) -> Rows:
+    names = "DataLoader", "EMLIO", "EMLIO with `shuffle=False`, the control"
+    return _accuracies(r, "training/accuracy", SHUFFLING, names)
+
+
+def augment(r: Results) -> Rows:
+    names = "DataLoader with torchvision", "EMLIO", "EMLIO with flips only, the control"
+    return _accuracies(r, "training/augment", AUGMENTING, names)
 
 
 def resume(r: Results) -> Rows:
@@ -457,7 +515,8 @@ TABLES = {
     table.__name__.replace("_", "-"): table
     for table in (
         *(headline, machines, decode, decode_cpu, indexing, caches, shared, transport, daemons),
-        *(scale, crowd, tls, soak, evaluation, accuracy, resume, top1),
+        *(recipes, recipes_memory, scale, crowd, tls, soak, evaluation),
+        *(accuracy, augment, resume, top1),
     )
 }
 

@@ -16,5 +16,6 @@ PROGRAMS = (
     "rclone",
     "spdl",
     "tfrecord2idx",
+    "timm",
     "webdataset",
 )

@@ -24,12 +24,17 @@ class Job:
     """What the trainer asks for, and how eagerly."""
 
     batch_size: int
-    decode: bool = False
+    recipe: task.Recipe | None = None  # without one, records are not decoded
     crops: bool = True
+    threads: int | None = None
     slowdown: float = 0  # if set, the trainer sleeps for this many of the loader's batch times
 
 
-DECODE = Job(task.BATCH, decode=True)
+def decoding(recipe: task.Recipe) -> Job:
+    return Job(recipe.batch_size, recipe)
+
+
+DECODE = decoding(task.CROP_FLIP)
 
 
 @dataclass(frozen=True)
@@ -87,19 +92,34 @@ def without_daemon(dataset: Dataset, job: Job, window: Window) -> Run:
 def open_loader(source: str, job: Job) -> Any:
     import emlio
 
-    if not job.decode:
-        return emlio.Loader(source, job.batch_size, (emlio.Record(),), rank=0, world_size=1)
-    image = emlio.Image(
-        size=task.SIZE,
+    options: dict[str, Any] = {"rank": 0, "world_size": 1, "threads": job.threads}
+    if job.recipe is None:
+        return emlio.Loader(source, job.batch_size, (emlio.Record(),), **options)
+    # Only what a recipe needs is named, so that builds that lack the rest can be measured too.
+    if job.recipe.repeats > 1:
+        options["repeats"] = job.recipe.repeats
+    if job.recipe.mixes:
+        options["batch_augment"] = emlio.augment.MixUpCutMix(
+            task.CLASSES, mixup=task.MIXUP, cutmix=task.CUTMIX, smoothing=task.SMOOTHING
+        )
+    fields = *map(_image, job.recipe.views), emlio.Label()
+    return emlio.Loader(source, job.batch_size, fields, crops=job.crops, **options)
+
+
+def _image(view: task.View) -> Any:
+    import emlio
+
+    augment = [step.build(emlio.augment) for step in (*view.operations, view.erasing) if step]
+    return emlio.Image(
+        size=view.size,
         crop="random",
-        scale=task.SCALE,
+        scale=view.scale,
         ratio=task.RATIO,
         flip=True,
+        interpolation=view.interpolation,
         mean=task.MEAN,
         std=task.STD,
-    )
-    return emlio.Loader(
-        source, job.batch_size, (image, emlio.Label()), crops=job.crops, rank=0, world_size=1
+        **({"augment": augment} if augment else {}),
     )
 
 

@@ -11,50 +11,70 @@ from bench.meter import Run, Window, measure
 from bench.process import in_fresh_process
 
 
-def local(dataset: Dataset, window: Window) -> Run:
+def local(dataset: Dataset, window: Window, recipe: task.Recipe = task.CROP_FLIP) -> Run:
     pagecache.warm(dataset)
-    return in_fresh_process(_train, dataset, window)
+    return in_fresh_process(_train, dataset, window, recipe)
 
 
 def decoded(source: Any, size: int = task.SIZE, scale: tuple[float, float] = task.SCALE) -> Any:
-    """The task's transform of an image file: its path, or its bytes."""
+    """A crop and a flip of an image file: its path, or its bytes."""
+    return _crop_and_flip(size, scale)(_decode(source))
+
+
+def _decode(source: Any) -> Any:
     import torch
     from torchvision import io
 
     if isinstance(source, bytes | memoryview):
         source = torch.frombuffer(bytearray(source), dtype=torch.uint8)
-    return _transform(size, scale)(io.decode_image(source, io.ImageReadMode.RGB))
+    return io.decode_image(source, io.ImageReadMode.RGB)
 
 
 @functools.cache
-def _transform(size: int, scale: tuple[float, float]) -> Any:
+def _crop_and_flip(size: int, scale: tuple[float, float]) -> Any:
+    return _transform(task.View(size, scale))
+
+
+def _transform(view: task.View) -> Any:
     import torch
-    from torchvision.transforms import v2
+    from torchvision.transforms import InterpolationMode, v2
+
+    def build(operation: task.Operation) -> Any:
+        if name := operation.arguments.get("interpolation"):
+            return operation.build(v2, interpolation=InterpolationMode(name))
+        return operation.build(v2)
 
     return v2.Compose(
         [
             # Resizing while the image is uint8 takes torchvision's vector kernels.
-            v2.RandomResizedCrop(size, scale, task.RATIO, antialias=True),
+            v2.RandomResizedCrop(
+                view.size, view.scale, task.RATIO, InterpolationMode(view.interpolation)
+            ),
             v2.RandomHorizontalFlip(),
+            *map(build, view.operations),
             v2.ToDtype(torch.float32, scale=True),
             v2.Normalize(task.MEAN, task.STD, inplace=True),
+            *([view.erasing.build(v2, inplace=True)] if view.erasing else []),
         ]
     )
 
 
-def _train(dataset: Dataset, window: Window) -> Run:
+def _train(dataset: Dataset, window: Window, recipe: task.Recipe) -> Run:
     import torch
     from torchvision import datasets
 
-    folder = datasets.ImageFolder(dataset.path, loader=decoded)
+    transforms = list(map(_transform, recipe.views))
+    folder = datasets.ImageFolder(
+        dataset.path, lambda image: [transform(image) for transform in transforms], loader=_decode
+    )
     workers = machine.cores()
     loader = torch.utils.data.DataLoader(
         folder,
-        task.BATCH,
+        recipe.batch_size,
         # One endless epoch, so that the workers never drain and restart.
         sampler=torch.utils.data.RandomSampler(folder, num_samples=sys.maxsize),
         num_workers=workers,
         multiprocessing_context="fork",
     )
-    batches = (len(images) for images, _ in loader)
+    batches = (len(labels) for _, labels in loader)
     return measure(batches, dataset.sample_bytes, window, stride=workers)

@@ -12,6 +12,7 @@ from bench.benchmarks import (
     indexing,
     monitor,
     mount,
+    recipes,
     restart,
     s3,
     scale,
@@ -25,6 +26,7 @@ from bench.benchmarks import (
 )
 
 BENCHMARKS = (
+    recipes.cases,
     decode.cases,
     distance.cases,
     transport.cases,

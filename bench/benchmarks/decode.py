@@ -1,9 +1,12 @@
 """How fast do files become training tensors, with the daemon on the trainer's own cores?"""
 
 import dataclasses
+import os
 from collections.abc import Iterator
+from unittest import mock
 
 from bench.baselines import dali, ffcv, native, pytorch, spdl
+from bench.meter import Run
 from bench.model import IMAGE_CPU, IMAGE_FIGURES, IMAGE_RATE, Case, Check, Figure, Settings, extra
 from bench.stats import Target
 
@@ -15,6 +18,11 @@ FILL = Figure("times whole files' rate", lambda run: run.bytes / run.seconds / (
 
 def cases(settings: Settings) -> Iterator[Case]:
     window = settings.window()
+
+    def with_avx2() -> Run:
+        with mock.patch.dict(os.environ, EMLIO_KERNELS="avx2"):
+            return native.through_daemon(settings.images, native.DECODE, window)
+
     optional = {
         "ffcv": lambda: ffcv.local(settings.images, window),
         "ffcv-raw": lambda: ffcv.local(settings.images, window, raw=True),
@@ -29,6 +37,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         {
             "emlio": lambda: native.through_daemon(settings.images, native.DECODE, window),
             "dali": lambda: dali.local(settings.images, window),
+            "emlio-avx2": with_avx2,
             "emlio-local": lambda: native.without_daemon(settings.images, native.DECODE, window),
             "emlio-whole": lambda: native.through_daemon(settings.images, WHOLE, window),
             "spdl": lambda: spdl.local(settings.images, window),
@@ -37,7 +46,8 @@ def cases(settings: Settings) -> Iterator[Case]:
         },
         (*IMAGE_FIGURES, SENT),
         [
-            Check(IMAGE_RATE, "emlio", "dali", Target(least=3)),
+            Check(IMAGE_RATE, "emlio", "dali", Target(least=4.2)),
+            Check(IMAGE_RATE, "emlio-avx2", "dali"),
             Check(IMAGE_CPU, "emlio", "dali", Target(most=1 / 3)),
             Check(SENT, "emlio", target=Target(most=0.55)),
             Check(IMAGE_RATE, "emlio", "emlio-whole"),

@@ -17,24 +17,26 @@ from bench.training.job import Job
 from tests.support import fashion
 
 SEEDS = 3
+AUGMENTED_EPOCHS = 1
 KILLS = (637, 861)  # both in the second epoch, since one has 469 steps
 
 
 def cases(settings: Settings) -> Iterator[Case]:
-    def gap(loader: str) -> Figure:
-        def of(run: Run) -> float:
-            found, stock = run.extra, accuracy.STOCK
-            return abs(found[f"{loader} mean"] - found[f"{stock} mean"]) / found[f"{stock} spread"]
-
-        return Figure(f"{loader}'s gap, in spreads", of)
-
-    columns = (*(f"seed {seed}" for seed in range(SEEDS)), "mean", "spread")
-    yield _case(
+    yield _accuracy_case(
         "accuracy",
         "test accuracy on Fashion-MNIST in percent, from class-sorted shards on two ranks",
-        lambda: _accuracies(settings),
-        [f"{loader} {column}" for loader in accuracy.LOADERS for column in columns],
-        [(gap(accuracy.EMLIO), Target(most=1)), (gap(accuracy.CONTROL), Target(least=1))],
+        accuracy.SHUFFLING,
+        lambda job: accuracy.measure(job, SEEDS),
+        settings,
+    )
+    yield _accuracy_case(
+        "augment",
+        "the same with a random crop, RandAugment and erasing, on one rank",
+        accuracy.AUGMENTING,
+        lambda job: accuracy.measure(
+            dataclasses.replace(job, epochs=AUGMENTED_EPOCHS), SEEDS, accuracy.AUGMENTING, ranks=1
+        ),
+        settings,
     )
     yield _case(
         "resume",
@@ -58,6 +60,32 @@ def cases(settings: Settings) -> Iterator[Case]:
         [(agreement(recipe), Target(least=0.995)) for recipe in top1.RECIPES],
     )
     yield dataclasses.replace(case, needs_images=True)
+
+
+def _accuracy_case(
+    name: str,
+    title: str,
+    loaders: accuracy.Loaders,
+    train: Callable[[Job], dict[str, list[float]]],
+    settings: Settings,
+) -> Case:
+    stock, ours, control = loaders
+
+    def gap(loader: str) -> Figure:
+        def of(run: Run) -> float:
+            found = run.extra
+            return abs(found[f"{loader} mean"] - found[f"{stock} mean"]) / found[f"{stock} spread"]
+
+        return Figure(f"{loader}'s gap, in spreads", of)
+
+    columns = (*(f"seed {seed}" for seed in range(SEEDS)), "mean", "spread")
+    return _case(
+        name,
+        title,
+        lambda: _accuracies(settings, train),
+        [f"{loader} {column}" for loader in loaders for column in columns],
+        [(gap(ours), Target(most=1)), (gap(control), Target(least=1))],
+    )
 
 
 def _case(
@@ -90,9 +118,11 @@ def _job(settings: Settings) -> Iterator[Job]:
         yield Job(Path(folder), url)
 
 
-def _accuracies(settings: Settings) -> dict[str, float]:
+def _accuracies(
+    settings: Settings, train: Callable[[Job], dict[str, list[float]]]
+) -> dict[str, float]:
     with _job(settings) as job:
-        by_loader = accuracy.measure(job, SEEDS)
+        by_loader = train(job)
     found = {}
     for loader, shares in by_loader.items():
         percents = [100 * share for share in shares]

@@ -17,6 +17,7 @@ class Job:
     batch_size: int = 64
     seed: int = 0
     shuffle: bool = True
+    augment: bool = False  # with a random crop, RandAugment and erasing, beside the flip
     checkpoint_steps: int = 100
     killed_at: int | None = None  # the step, counted over all epochs, at which ranks get SIGKILL
 

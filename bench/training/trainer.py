@@ -1,19 +1,25 @@
 """One DDP rank that trains a small CNN on Fashion-MNIST. Each argument is an encoded Job."""
 
+import dataclasses
 import json
 import os
 import signal
 import sys
 from typing import Any
 
+import PIL.Image
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 import emlio
+from bench.baselines import task
 from bench.training.job import Job
 from tests.support import fashion
+
+SIZE = 28
+SCALE = (0.7, 1.0)
 
 
 class Original(Dataset):
@@ -32,12 +38,47 @@ class Original(Dataset):
         return image.flip(-1) if torch.rand(()) < 0.5 else image, self.labels[index], index, True
 
 
+class Augmented(Dataset):
+    """The same through torchvision's transforms, on Pillow images."""
+
+    def __init__(self, count: int) -> None:
+        from torchvision.transforms import InterpolationMode, v2
+
+        self.images, self.labels = fashion.read("train", count)
+        self.transform = v2.Compose(
+            [
+                v2.RandomResizedCrop(SIZE, SCALE),
+                v2.RandomHorizontalFlip(),
+                v2.RandAugment(
+                    task.OPERATIONS, task.MAGNITUDE, interpolation=InterpolationMode.BILINEAR
+                ),
+                v2.PILToTensor(),
+                v2.ToDtype(torch.float32, scale=True),
+                v2.Normalize([fashion.MEAN], [fashion.STD]),
+                v2.RandomErasing(task.ERASING),
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        image = self.transform(PIL.Image.fromarray(self.images[index]))
+        return image, self.labels[index], index, True
+
+
 def make_loader(job: Job) -> Any:
     if job.url is None:
-        dataset = Original("train", job.samples)
+        dataset = Augmented(job.samples) if job.augment else Original("train", job.samples)
         sampler = DistributedSampler(dataset, shuffle=job.shuffle, seed=job.seed)
         return DataLoader(dataset, job.batch_size, sampler=sampler)
-    image = emlio.Image(size=28, flip=True, mode="L", mean=fashion.MEAN, std=fashion.STD)
+    image = emlio.Image(size=SIZE, flip=True, mode="L", mean=fashion.MEAN, std=fashion.STD)
+    if job.augment:
+        augment = [
+            emlio.augment.RandAugment(task.OPERATIONS, task.MAGNITUDE, interpolation="bilinear"),
+            emlio.augment.RandomErasing(task.ERASING),
+        ]
+        image = dataclasses.replace(image, crop="random", scale=SCALE, augment=augment)
     fields = image, emlio.Label(), emlio.Index(), emlio.Valid()
     return emlio.torch.Loader(job.url, job.batch_size, fields, shuffle=job.shuffle, seed=job.seed)
 
