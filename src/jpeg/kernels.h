@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 enum {
     EMLIO_GROUP_BLOCKS = 4,
@@ -50,18 +51,15 @@ typedef struct emlio_quantisation {
 } emlio_quantisation;
 
 /* What each frequency, by rank, adds to the first four samples. The last four mirror them, with the
- * odd frequencies negated. These are the constants of libjpeg's "islow" method multiplied out,
- * which is why some differ by one from their twins. */
-static const int16_t emlio_dct_basis[4][8] = {
-    {8192, 10703, 11363, 9633, 8192, 4433, 6437, 2260},
-    {8192, 4433, 9633, -2259, -8192, -10704, -11362, -6436},
-    {8192, -4433, 6437, -11362, -8192, 10704, 2261, 9633},
-    {8192, -10703, 2260, -6436, 8192, -4433, 9633, -11363}};
+ * odd frequencies negated. */
+extern const int16_t emlio_dct_basis[4][8] __attribute__((visibility("hidden")));
 
 /* Two 16-bit factors as one 32-bit lane. */
-static inline int32_t emlio_factor_pair(int16_t first, int16_t second)
+static inline int32_t emlio_factor_pair(const int16_t factors[2])
 {
-    return second * 65536 + (uint16_t)first;
+    int32_t lane;
+    memcpy(&lane, factors, sizeof lane);
+    return lane;
 }
 
 /* Rows need no alignment. Kernels may read and write up to 64 bytes past the end of one. */

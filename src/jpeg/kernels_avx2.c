@@ -9,8 +9,8 @@
 /* What one pair of frequencies gives to sample `i`. */
 static EMLIO_AVX2_INLINE __m256i weigh(const __m256i in[4], int pair, int i)
 {
-    const int16_t *basis = &emlio_dct_basis[i][2 * pair];
-    return _mm256_madd_epi16(in[pair], _mm256_set1_epi32(emlio_factor_pair(basis[0], basis[1])));
+    return _mm256_madd_epi16(in[pair],
+                             _mm256_set1_epi32(emlio_factor_pair(&emlio_dct_basis[i][2 * pair])));
 }
 
 /* From four pairs of frequencies, or two if `sparse`, to eight samples. They come in twos: each
@@ -140,7 +140,8 @@ EMLIO_AVX2 static void upsample(const uint8_t *near, const uint8_t *far, size_t 
 /* From pairs of Cb and Cr. */
 static EMLIO_AVX2_INLINE __m256i green_of(__m256i chroma)
 {
-    __m256i factors = _mm256_set1_epi32(emlio_factor_pair(EMLIO_GREEN_PER_CB, EMLIO_GREEN_PER_CR));
+    __m256i factors = _mm256_set1_epi32(
+        emlio_factor_pair((const int16_t[]){EMLIO_GREEN_PER_CB, EMLIO_GREEN_PER_CR}));
     __m256i sum = _mm256_add_epi32(_mm256_madd_epi16(chroma, factors), _mm256_set1_epi32(1 << 14));
     return _mm256_srai_epi32(sum, 15);
 }

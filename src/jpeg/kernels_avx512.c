@@ -6,12 +6,10 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-/* Adds what one pair of frequencies gives to sample `i`. */
-static EMLIO_AVX512_INLINE __m512i add_pair(__m512i sum, const __m512i in[4], int pair, int i)
+/* What one pair of frequencies is multiplied by for sample `i`. */
+static EMLIO_AVX512_INLINE __m512i basis(int pair, int i)
 {
-    const int16_t *basis = &emlio_dct_basis[i][2 * pair];
-    return _mm512_dpwssd_epi32(sum, in[pair],
-                               _mm512_set1_epi32(emlio_factor_pair(basis[0], basis[1])));
+    return _mm512_set1_epi32(emlio_factor_pair(&emlio_dct_basis[i][2 * pair]));
 }
 
 /* From four pairs of frequencies, or two if `sparse`, to eight samples. They come in twos: each
@@ -22,11 +20,11 @@ static EMLIO_AVX512_INLINE void transform(const __m512i in[4], bool sparse, int3
     __m512i samples[8];
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++) {
-        __m512i even = add_pair(_mm512_set1_epi32(bias), in, 0, i);
-        __m512i odd = add_pair(_mm512_setzero_si512(), in, 1, i);
+        __m512i even = _mm512_dpwssd_epi32(_mm512_set1_epi32(bias), in[0], basis(0, i));
+        __m512i odd = _mm512_madd_epi16(in[1], basis(1, i));
         if (!sparse) {
-            even = add_pair(even, in, 2, i);
-            odd = add_pair(odd, in, 3, i);
+            even = _mm512_dpwssd_epi32(even, in[2], basis(2, i));
+            odd = _mm512_dpwssd_epi32(odd, in[3], basis(3, i));
         }
         samples[i] = _mm512_srai_epi32(_mm512_add_epi32(even, odd), shift);
         samples[7 - i] = _mm512_srai_epi32(_mm512_sub_epi32(even, odd), shift);
@@ -134,7 +132,8 @@ EMLIO_AVX512 static void upsample(const uint8_t *near, const uint8_t *far, size_
 /* From pairs of Cb and Cr. */
 static EMLIO_AVX512_INLINE __m512i green_of(__m512i chroma)
 {
-    __m512i factors = _mm512_set1_epi32(emlio_factor_pair(EMLIO_GREEN_PER_CB, EMLIO_GREEN_PER_CR));
+    __m512i factors = _mm512_set1_epi32(
+        emlio_factor_pair((const int16_t[]){EMLIO_GREEN_PER_CB, EMLIO_GREEN_PER_CR}));
     return _mm512_srai_epi32(_mm512_dpwssd_epi32(_mm512_set1_epi32(1 << 14), chroma, factors), 15);
 }
 

@@ -9,7 +9,8 @@ enum {
     EXTRA_LENGTH = 4,
     /* A re-coded DC difference, and a margin for the writer's wide stores. */
     MAX_DC_BYTES = 4,
-    WRITER_SLACK = 16
+    WRITER_SLACK = 16,
+    CHUNK_BITS = 128
 };
 
 /* A DC table with a code for every category. An optimised one lacks those that its image did not
@@ -77,14 +78,42 @@ static inline void put(bit_writer *w, uint64_t bits, uint64_t count)
     w->count %= 8;
 }
 
+/* `count` is at most 56. */
+static inline void put_from(bit_writer *w, const uint8_t *data, uint64_t position, uint64_t count)
+{
+    uint64_t bits = __builtin_bswap64(emlio_load64(data + position / 8)) << position % 8;
+    put(w, bits & ~(UINT64_MAX >> count), count);
+}
+
+/* Copies from `skip` bits into `in`. Each byte is made of two, so none waits for the one before. */
+static void copy_chunks(const uint8_t *in, unsigned skip, size_t count, uint8_t *out)
+{
+    typedef uint64_t words __attribute__((vector_size(CHUNK_BITS / 8)));
+    const uint64_t own = UINT64_C(0x0101010101010101) * (uint8_t)(0xff << skip);
+    for (size_t at = 0; at < count * sizeof(words); at += sizeof(words)) {
+        words first, second;
+        memcpy(&first, in + at, sizeof first);
+        memcpy(&second, in + at + 1, sizeof second);
+        first = (first << skip & own) | (second >> (8 - skip) & ~own);
+        memcpy(out + at, &first, sizeof first);
+    }
+}
+
 static void copy_bits(splice_job *c, uint64_t from, uint64_t to)
 {
     bit_writer w = c->out;
-    const uint8_t *in = c->scan.data + from / 8;
-    uint64_t left = to - from, skip = from % 8;
-    for (; left >= 56; left -= 56, in += 7)
-        put(&w, __builtin_bswap64(emlio_load64(in)) << skip & ~UINT64_C(0xff), 56);
-    put(&w, __builtin_bswap64(emlio_load64(in)) << skip & ~(UINT64_MAX >> left), left);
+    if (to - from >= 8 + CHUNK_BITS) {
+        uint64_t to_byte = (8 - w.count) % 8;
+        put_from(&w, c->scan.data, from, to_byte);
+        from += to_byte;
+        size_t chunks = (to - from) / CHUNK_BITS;
+        copy_chunks(c->scan.data + from / 8, from % 8, chunks, w.next);
+        w.next += chunks * CHUNK_BITS / 8;
+        from += chunks * CHUNK_BITS;
+    }
+    for (; to - from > 56; from += 56)
+        put_from(&w, c->scan.data, from, 56);
+    put_from(&w, c->scan.data, from, to - from);
     c->out = w;
 }
 

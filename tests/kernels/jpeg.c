@@ -2,6 +2,11 @@
 #include "jpeg/stuffing.h"
 #include "support/kernels.h"
 
+enum {
+    /* Too many bytes for a branch predictor to learn where their 0xffs are. */
+    LONG_SCAN = 4 << 20
+};
+
 /* Coefficients of up to `most`, within the first `tiles` of each block. */
 static void check_inverse_dct_of(int tiles, int32_t most)
 {
@@ -63,7 +68,7 @@ KERNEL_CHECK(to_rgb)
 
 KERNEL_CHECK(stuff)
 {
-    size_t count = (size_t)kernel_size(50000, 600), size = 0;
+    size_t count = (size_t)kernel_size(LONG_SCAN, 600), size = 0;
     emlio_span data = {kernel_input(count, 1), count};
     uint8_t *stuffed = emlio_arena_take(kernel_arena(), count, 2);
     KERNEL_RUN(count, size = emlio_stuff(data, stuffed));
@@ -72,7 +77,7 @@ KERNEL_CHECK(stuff)
 
 KERNEL_CHECK(unstuff)
 {
-    size_t count = (size_t)kernel_size(50000, 600), size = 0;
+    size_t count = (size_t)kernel_size(LONG_SCAN, 600), size = 0;
     uint8_t *stuffed = emlio_arena_take(kernel_arena(), count, 2);
     count = emlio_stuff((emlio_span){kernel_input(count, 1), count}, stuffed);
     for (int markers = count > 1 ? kernel_choice(0, 0, 2) : 0; markers > 0; markers--) {
