@@ -98,25 +98,19 @@ def _plan_views(preview: Preview, size: int | None) -> list[_View]:
     if size is None:
         size = min(largest * -(-_SMALLEST_SIDE // largest), _LARGEST_SIDE)
 
-    def followers(kind: type[Mask | Objects], place: int) -> list[int]:
-        return [
-            i
-            for i, field in enumerate(fields)
-            if isinstance(field, Mask | Objects)
-            and isinstance(field, kind)
-            and place_of(field, field.like, fields) == place
-        ]
-
-    return [
-        _View(
-            image,
-            i,
-            min(max(size * sides.get(i, largest) // largest, 1), 2**31 - 1),
-            followers(Mask, i),
-            followers(Objects, i),
-        )
-        for i, image in images.items()
-    ]
+    leaders = {
+        i: place_of(field, field.like, fields)
+        for i, field in enumerate(fields)
+        if isinstance(field, Mask | Objects)
+    }
+    views = []
+    for place, image in images.items():
+        side = max(size * sides.get(place, largest) // largest, 1)
+        followers = [i for i, leader in leaders.items() if leader == place]
+        masks = [i for i in followers if isinstance(fields[i], Mask)]
+        objects = [i for i in followers if isinstance(fields[i], Objects)]
+        views.append(_View(image, place, side, masks, objects))
+    return views
 
 
 def _array(value: Any) -> npt.NDArray[Any]:
@@ -133,8 +127,8 @@ def _pixels(image: Image, value: Any) -> npt.NDArray[np.uint8]:
     if image.layout == "CHW":
         pixels = pixels.transpose(1, 2, 0)
     if pixels.dtype != np.uint8:
-        mean = np.float32(0 if image.mean is None else image.mean)
-        std = np.float32(1 if image.std is None else image.std)
+        mean = np.array(0 if image.mean is None else image.mean, np.float32)
+        std = np.array(1 if image.std is None else image.std, np.float32)
         fractions = np.nan_to_num(pixels.astype(np.float32) * std + mean)
         pixels = np.rint(255 * fractions.clip(0, 1)).astype(np.uint8)
     return np.broadcast_to(pixels, (*pixels.shape[:2], 3))

@@ -16,10 +16,9 @@ static bool add_image(emlio_sheet *sheet, PyObject *tuple)
     emlio_annotated_image image = {0};
     const char *pixels, *mask, *boxes, *labels, *crowds;
     Py_ssize_t pixels_size, mask_size, boxes_size, labels_size, crowds_size;
-    long long fill;
-    int side;
+    long long side, fill;
     PyObject *classes;
-    if (!PyArg_ParseTuple(tuple, "iiiy#y#Ly#y#y#O", &side, &image.height, &image.width, &pixels,
+    if (!PyArg_ParseTuple(tuple, "Liiy#y#Ly#y#y#O", &side, &image.height, &image.width, &pixels,
                           &pixels_size, &mask, &mask_size, &fill, &boxes, &boxes_size, &labels,
                           &labels_size, &crowds, &crowds_size, &classes))
         return false;

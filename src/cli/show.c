@@ -339,9 +339,9 @@ static emlio_status show(const show_request *asked, emlio_dataset *dataset, emli
                    [OBJECTS] = {"objects", NULL, follows},
                    [MASK] = {"mask", NULL, follows},
                    [MASK_PICTURE] = {"image", "mask", square},
-                   [LABEL] = {"label"},
-                   [TEXT] = {"text", asked->text ? asked->text : "txt"},
-                   [KEY] = {"key"}},
+                   [LABEL] = {"label", NULL, NULL},
+                   [TEXT] = {"text", asked->text ? asked->text : "txt", NULL},
+                   [KEY] = {"key", NULL, NULL}},
         .sheet = emlio_sheet_new(),
     };
     emlio_status rc = maker.sheet ? find_parts(&maker, err) : emlio_fail_memory(err);

@@ -77,17 +77,17 @@ emlio_status emlio_sheet_check_size(uint64_t pixels, emlio_error *err)
 }
 
 emlio_status emlio_sheet_add_image(emlio_sheet *sheet, const emlio_annotated_image *image,
-                                   int32_t side, emlio_error *err)
+                                   int64_t side, emlio_error *err)
 {
     if (side < 1 || side > EMLIO_SHEET_MAX_SIDE)
-        return emlio_fail(err, EMLIO_EINVAL, "size must be from 1 to %d, not %" PRId32,
+        return emlio_fail(err, EMLIO_EINVAL, "size must be from 1 to %d, not %" PRId64,
                           EMLIO_SHEET_MAX_SIDE, side);
-    emlio_bitmap thumbnail = emlio_thumbnail_draw(image, side);
+    emlio_bitmap thumbnail = emlio_thumbnail_draw(image, (int32_t)side);
     if (!thumbnail.pixels || !EMLIO_VEC_PUSH(&latest_cell(sheet)->thumbnails, thumbnail)) {
         free(thumbnail.pixels);
         return emlio_fail_memory(err);
     }
-    sheet->largest_side = EMLIO_MAX(sheet->largest_side, side);
+    sheet->largest_side = EMLIO_MAX(sheet->largest_side, (int32_t)side);
     sheet->pixels += (uint64_t)thumbnail.height * (uint64_t)thumbnail.width;
     return emlio_sheet_check_size(sheet->pixels, err);
 }

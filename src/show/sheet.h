@@ -25,7 +25,7 @@ emlio_status emlio_sheet_add_cell(emlio_sheet *sheet, emlio_error *err);
 
 /* Its long side becomes `side`. EMLIO_EINVAL if that or the sheet is over its limit. */
 emlio_status emlio_sheet_add_image(emlio_sheet *sheet, const emlio_annotated_image *image,
-                                   int32_t side, emlio_error *err);
+                                   int64_t side, emlio_error *err);
 
 /* A line of any bytes. It is wrapped to the cell's width, and cut if it is very long. */
 emlio_status emlio_sheet_add_caption(emlio_sheet *sheet, const char *line, emlio_error *err);
