@@ -25,6 +25,7 @@ static const char *const environment[][2] = {
     {"EMLIO_INDEX_DIR", "where indexes are kept (default $XDG_CACHE_HOME/emlio)"},
     {"EMLIO_MAX_RECORD, EMLIO_MAX_PIXELS, EMLIO_MAX_JSON_DEPTH", "limits on what a sample may be"},
     {"EMLIO_MAX_INFLATED, EMLIO_MAX_INFLATION_RATIO", "limits on what compressed data may become"},
+    {"EMLIO_KERNELS", "the highest instruction set to use: plain, avx2, avx512 or neon"},
     {"EMLIO_NODE", "this machine's name in energy logs"},
     {"EMLIO_POWERCAP_DIR", "where the RAPL counters are, if a container has moved them"},
     {"AWS_*", "the credentials, region and endpoint for s3://"},
