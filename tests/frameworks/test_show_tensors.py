@@ -45,6 +45,13 @@ def test_the_sheet_shows_what_the_users_code_is_given(tmp_path, code, image):
     assert captions_of(sheet) == [[f"before {code}"]] * 3
 
 
+def test_mixing_that_follows_a_transform_is_not_shown(tmp_path):
+    fields = emlio.Image(size=32), emlio.Label()
+    options = {"transform": tuple, "batch_augment": emlio.augment.MixUpCutMix(3), "shuffle": False}
+    sheet = sheet_of(emlio.torch.Loader, write_pictures(tmp_path), fields, workers=0, **options)
+    assert captions_of(sheet) == [["class00 (0)", "before transform"]] * 3
+
+
 def test_dali_shows_its_own_pixels(tmp_path):
     source, fields = write_pictures(tmp_path), (emlio.Image(size=64, **NORMALISED), emlio.Label())
     sheet = sheet_of(emlio.dali.Loader, source, fields, device="cpu")
