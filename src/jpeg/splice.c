@@ -88,10 +88,10 @@ static inline void put_from(bit_writer *w, const uint8_t *data, uint64_t positio
 /* Copies from `skip` bits into `in`. Each byte is made of two, so none waits for the one before. */
 static void copy_chunks(const uint8_t *in, unsigned skip, size_t count, uint8_t *out)
 {
-    typedef uint64_t words __attribute__((vector_size(CHUNK_BITS / 8)));
+    typedef uint64_t __attribute__((vector_size(CHUNK_BITS / 8))) chunk;
     const uint64_t own = UINT64_C(0x0101010101010101) * (uint8_t)(0xff << skip);
-    for (size_t at = 0; at < count * sizeof(words); at += sizeof(words)) {
-        words first, second;
+    for (size_t at = 0; at < count * sizeof(chunk); at += sizeof(chunk)) {
+        chunk first, second;
         memcpy(&first, in + at, sizeof first);
         memcpy(&second, in + at + 1, sizeof second);
         first = (first << skip & own) | (second >> (8 - skip) & ~own);
