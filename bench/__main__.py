@@ -24,6 +24,7 @@ EXAMPLES = """examples:
   python -m bench distance/cubic --only 0.1ms,100ms --pairs 1 --images ~/photos
   python -m bench transport/4KB --pairs 1 --seconds 1
   python -m bench decode crowd --against ../emlio-main --pairs 10 --images ~/photos
+  python -m bench recipes/memory --base ../emlio-main --images ~/photos
   python -m bench tls --save --images ~/photos"""
 
 

@@ -6,7 +6,6 @@ here yields the rows of one table, its heading first.
 
 import itertools
 import re
-import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,11 +58,11 @@ class Ratio:
 def _ratios(results: Results, ratios: Iterable[Ratio]) -> Rows:
     """A row for each machine that has run a check. A cell like the one above it stays empty."""
     yield "Case", "EMLIO", "Against", "Ratio", "Pairs", "Target"
-    usual_cpu = statistics.mode(record["machine"]["cpu"] for record in results.records)
     groups: dict[str, list[list[str]]] = {}
     for ratio in ratios:
         for value in results.checks(ratio.case, ratio.figure, ratio.contender, ratio.baseline):
-            machine = "" if value.cpu == usual_cpu else f", on {value.cpu}"
+            newest = results.of(ratio.case)[0]["machine"]["cpu"]
+            machine = "" if value.cpu == newest else f", on {value.cpu}"
             groups.setdefault(f"`{ratio.case}`{machine}", []).append(ratio.cells(value))
     for case, rows in groups.items():
         yield case, *rows[0]

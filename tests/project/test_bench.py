@@ -17,7 +17,7 @@ import pytest
 
 from bench import builds, data, pagecache, report, results, runner, tables
 from bench.__main__ import select
-from bench.baselines import ffcv
+from bench.baselines import ffcv, native, task
 from bench.benchmarks import BENCHMARKS
 from bench.meter import Run, Stopwatch, Window, measure
 from bench.model import IMAGE_RATE, Case, Check, Settings
@@ -26,6 +26,7 @@ from bench.stats import Spread, Target, paired_ratio
 from tests.support import link
 from tests.support.children import ROOT, RunError, output_of, started
 from tests.support.processes import EMLIO, run
+from tests.support.writers import write_pictures
 
 
 def test_a_ratio_is_the_median_of_pairs_not_a_ratio_of_medians():
@@ -174,6 +175,19 @@ def test_the_documented_tables_are_those_of_the_stored_results():
         shown |= {name for name, _ in tables.MARKED.findall(text)}
         assert text == tables.filled(text, stored), f"run `python -m bench --tables` for {page}"
     assert shown == set(tables.TABLES)
+
+
+@pytest.mark.parametrize("name", ["RANDAUGMENT", "DEIT", "DEIT_REPEATS", "DINO"])
+def test_a_recipe_gives_augmented_batches_of_the_size_that_it_states(tmp_path, name):
+    def first_batch(recipe):
+        with native.open_loader(write_pictures(tmp_path), native.decoding(recipe)) as loader:
+            return loader.peek()
+
+    recipe = dataclasses.replace(getattr(task, name), batch_size=6)
+    (*views, labels), (*plain, _) = first_batch(recipe), first_batch(recipe.unaugmented())
+    assert sum(view.nbytes for view in views) == recipe.batch_bytes
+    assert labels.shape == ((6, task.CLASSES) if recipe.mixes else (6,))
+    assert all((view != other).any() for view, other in zip(views, plain, strict=True))
 
 
 def test_a_window_leaves_out_the_warm_up_and_ends_on_a_whole_stride():
