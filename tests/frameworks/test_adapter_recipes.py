@@ -76,7 +76,7 @@ def test_a_device_erases_deeper_images_too(tmp_path, on_device):
     deep = png(64, 64, 16, 0, False, np.arange(4096, dtype=">u2").reshape(64, 64))
     write_folder(tmp_path, {"cat/0.png": deep, "dog/1.png": picture(1)})
     image = emlio.Image(augment=[A.RandomErasing(1, value="random")], **CROP, **NORM)
-    ((levels, deeper, erased),) = on_device(tmp_path, [image])
+    levels, deeper, erased = on_device(tmp_path, [image])[0]
     assert (levels.dtype, len(deeper), len(erased[0])) == (torch.uint8, 1, 2)
 
 

@@ -82,11 +82,11 @@ class Mixer:
 
 def _are_images(column: Any) -> bool:
     is_float = torch.is_tensor(column) and column.is_floating_point()
-    return is_float and column.dim() == 4 and column.shape[1] <= _MAX_CHANNELS
+    return bool(is_float and column.dim() == 4 and column.shape[1] <= _MAX_CHANNELS)
 
 
 def _are_labels(column: Any) -> bool:
-    return torch.is_tensor(column) and column.dim() == 1 and column.dtype == torch.int64
+    return bool(torch.is_tensor(column) and column.dim() == 1 and column.dtype == torch.int64)
 
 
 def _blend(column: torch.Tensor, own_share: float) -> torch.Tensor:
