@@ -15,6 +15,9 @@ OOM = EMLIO.parent / "tests/faults/oom"
 THOROUGH = bool(os.environ.get("EMLIO_TEST_THOROUGH"))
 ROUTES = "path,crops,cache,monitor,views,daemon,replicas,caching-daemon,pack"
 IMAGE = "image:size=16:crop=random"
+RECIPE = (
+    "RandomRotation(degrees=9)GaussianBlur(kernel_size=3)RandomCrop(size=20,9)RandomErasing(p=1)"
+)
 FIELDS = {
     "small": "bytes label key valid",
     "medium": "record",
@@ -27,7 +30,7 @@ FIELDS = {
     "jsonl": "text/text array/ids json",
     "tokens": "tokens key",
     "crops": f"{IMAGE} crop:of=0 label",
-    "encodings": f"{IMAGE} size",
+    "encodings": f"{IMAGE} size image:size=24:augment={RECIPE} applied:of=2",
 }
 
 
