@@ -242,6 +242,15 @@ class RandomChoice(Transform):
     transforms: Sequence[Transform]
     p: Sequence[float] | None = None
 
+    def _text(self) -> str:
+        # The library would take a lone number as the weight of a lone transform.
+        if not isinstance(self.p, Sequence | None):
+            raise ValueError(
+                f"augment: RandomChoice: p must be a list of weights, not {self.p!r:.80}: for a "
+                "chance, use RandomApply"
+            )
+        return super()._text()
+
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 

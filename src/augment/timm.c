@@ -50,19 +50,31 @@ static const struct section {
     {"p", AT(chance), .most = 1},
 };
 
-static emlio_status read_section(timm *self, const char *text, emlio_error *err)
+static emlio_status check_section(const struct section *row, const char *text,
+                                  const emlio_numbers *number, emlio_error *err)
 {
-    if (strcmp(text, "inc0") == 0)
+    if (strcmp(row->key, "inc") == 0 && number->values[0] == 0)
         return emlio_fail(err, EMLIO_EINVAL,
-                          "timm takes 'inc0' to mean 'inc1': write that, or leave it out");
-    for (const struct section *row = sections; row < sections + EMLIO_COUNT(sections); row++) {
+                          "timm takes '%s' to mean 'inc1': write that, or leave it out", text);
+    return row->whole ? emlio_check_whole(row->key, number, 0, row->most, err)
+                      : emlio_check_numbers(row->key, number, 0, row->most, err);
+}
+
+/* `seen` has a flag for each row. Of two sections with one key, timm takes the first for some keys
+ * and the last for others. */
+static emlio_status read_section(timm *self, const char *text, bool *seen, emlio_error *err)
+{
+    for (size_t i = 0; i < EMLIO_COUNT(sections); i++) {
+        const struct section *row = &sections[i];
         emlio_numbers number;
         if (!emlio_text_starts(text, row->key) ||
             emlio_parse_numbers(text, text + strlen(row->key), 1, 1, &number, NULL) != EMLIO_OK)
             continue;
+        if (seen[i])
+            return emlio_fail(err, EMLIO_EINVAL, "the section '%s' is given twice", row->key);
+        seen[i] = true;
         memcpy((char *)self + row->offset, number.values, row->size);
-        return row->whole ? emlio_check_whole(row->key, &number, 0, row->most, err)
-                          : emlio_check_numbers(row->key, &number, 0, row->most, err);
+        return check_section(row, text, &number, err);
     }
     return emlio_fail(err, EMLIO_EINVAL,
                       "the section '%s' is not supported; m, n, p, mstd, mmax and inc are, each "
@@ -82,8 +94,9 @@ static emlio_status read_config(timm *self, emlio_error *err)
     self->magnitude = FULL_MAGNITUDE;
     self->layers = 2;
     self->chance = 0.5;
+    bool seen[EMLIO_COUNT(sections)] = {false};
     while (rest)
-        if (read_section(self, strsep(&rest, "-"), err) != EMLIO_OK)
+        if (read_section(self, strsep(&rest, "-"), seen, err) != EMLIO_OK)
             return EMLIO_EINVAL;
     if (self->max_magnitude == 0)
         self->max_magnitude = FULL_MAGNITUDE;

@@ -72,6 +72,9 @@ REFUSED = [
     ([A.timm("augmix-m5")], "policy 'augmix' is not supported"),
     ([A.timm("rand-m9-tweights")], "section 'tweights' is not supported"),
     ([A.timm("rand-m9-inc0")], "takes 'inc0' to mean 'inc1'"),
+    ([A.timm("rand-inc0.0")], "takes 'inc0.0' to mean 'inc1'"),
+    ([A.timm("rand-mstd1-m9-mstd2")], "'mstd' is given twice"),
+    ([A.timm("rand-m9-mmax12-m5")], "'m' is given twice"),
     ([A.timm("rand-m9.5")], "m must be in whole numbers"),
     ([A.timm("rand-p2")], "p must be from 0 to 1"),
     ([A.ColorJitter(-0.1)], "brightness must be from 0"),
@@ -110,6 +113,7 @@ REFUSED = [
     ([A.RandomChoice([A.RandomInvert()], [1, 2])], "a weight for each of the 1"),
     ([A.RandomChoice([A.RandomInvert()] * 2, [1])], "a weight for each of the 2"),
     ([A.RandomChoice([A.RandomInvert()], [0])], "not all 0"),
+    ([A.RandomChoice([A.RandomInvert()], 0.5)], "for a chance, use RandomApply"),
     ([nested(9)], "at most 8 deep"),
     ([A.RandomChoice([A.RandomInvert()] * 128)], "at most 128 transforms"),
     ([A.RandAugment(33)] * 2, "could get 66 operations"),
@@ -247,6 +251,20 @@ def test_batches_are_the_same_however_they_are_made(tmp_path, route, monkeypatch
     with make(source) as loader:
         loader.load_state_dict(state)
         assert batches(loader) == expected[1:]
+
+
+def test_a_state_goes_on_with_the_recipe_of_the_loader_that_takes_it(pictures):
+    def make(*recipe):
+        image = Image(size=16, crop="random", augment=recipe)
+        return emlio.Loader(pictures, 4, (image, Applied(image)), seed=3)
+
+    with make(A.RandAugment()) as loader:
+        next(iter(loader))
+        state = loader.state_dict()
+    for recipe in (), (A.RandomRotation(9), A.RandomErasing()):
+        with make(*recipe) as whole, make(*recipe) as resumed:
+            resumed.load_state_dict(state)
+            assert batches(resumed) == batches(whole)[1:]
 
 
 def pinned(root):
