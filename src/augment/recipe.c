@@ -1,4 +1,4 @@
-/* The recipe's recipe_parser, and the transforms that hold a list of others. */
+/* The recipe's parser, and the transforms that hold a list of others. */
 #include <stdlib.h>
 
 #include "augment/transform.h"

@@ -23,8 +23,7 @@ typedef struct warper {
     emlio_pixel fill;
     double m[6];
     int taps; /* in each direction: 1, 2 or 4 */
-    /* In the latest row, for x and then y: the columns at which it passes 0 and the input's side.
-     */
+    /* For x and then y: the columns of the latest row where it passes 0 and the input's side. */
     int32_t crossings[2][2];
     emlio_warp_source source;
     emlio_warp_taps found;
@@ -347,8 +346,7 @@ static bool is_whole(double value)
     return value == floor(value);
 }
 
-/* Whether one row of a matrix takes every pixel's centre to a centre, so that it needs no filter.
- */
+/* Whether one row of a matrix takes each pixel's centre to a centre, and so needs no filter. */
 static bool keeps_centres(const double m[3])
 {
     return is_whole(m[0]) && is_whole(m[1]) && is_whole(2 * m[2]) &&

@@ -146,8 +146,7 @@ static emlio_status move_elements(const paired_field *self, const emlio_warp *dr
     return emlio_warp_planes(&warp, fill, arena, elements) ? EMLIO_OK : emlio_fail_memory(err);
 }
 
-/* An image of over 8 bits, such as a depth map, fits no canvas, so its finished floats are moved.
- */
+/* An image of over 8 bits, such as a depth map, fits no canvas, so its final floats are moved. */
 static emlio_status warp_elements(const paired_field *self, emlio_image_state *state,
                                   const emlio_view *view, void *out, emlio_error *err)
 {

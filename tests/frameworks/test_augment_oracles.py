@@ -17,7 +17,8 @@ from torchvision.transforms.v2 import functional as F
 import emlio
 from emlio import augment as A
 from tests.support.photographs import write
-from tests.support.writers import example, frame, picture, write_file
+from tests.support.pictures import encode, noise
+from tests.support.writers import example, frame, picture, write_file, write_folder
 
 HEIGHT, WIDTH, DRAWS = 37, 50, 2000
 TRANSFORMS = [
@@ -106,6 +107,19 @@ def replay(image, name, parameters):
     return getattr(F, name)(image, **parameters)
 
 
+def assert_replays(image, drawn, pixels):
+    """Only the filters may be a level off."""
+    allowed = 0
+    for name, parameters in drawn:
+        image = replay(image, name, parameters)
+        allowed |= (
+            name == "gaussian_blur" or parameters.get("interpolation", "nearest") != "nearest"
+        )
+    expected = np.atleast_3d(image)
+    assert pixels.shape == expected.shape, drawn
+    assert np.abs(pixels.astype(int) - expected).max() <= allowed, drawn
+
+
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 @pytest.mark.parametrize("transform", TRANSFORMS + TIMM, ids=repr)
 def test_what_was_applied_replays_to_the_same_pixels(photographs, transform, mode):
@@ -117,10 +131,29 @@ def test_what_was_applied_replays_to_the_same_pixels(photographs, transform, mod
         (bare,) = load(photographs, field(**options), seed=seed)
         assert any(applied)
         for pixels, before, drawn in zip(got, bare, applied, strict=True):
-            expected = Pillow.fromarray(before.squeeze())
-            for name, parameters in drawn:
-                expected = replay(expected, name, parameters)
-            assert np.abs(pixels.astype(int) - np.atleast_3d(expected)).max() <= 1, drawn
+            assert_replays(Pillow.fromarray(before.squeeze()), drawn, pixels)
+
+
+@pytest.mark.parametrize("kind", ["nearest", "bilinear", "bicubic"])
+def test_warps_at_their_limits_replay_on_small_and_thin_images(tmp_path, kind):
+    sizes = (1, 1), (1, 40), (40, 1), (2, 3), (17, 12), (13, 13), (33, 29), (3, 700)
+    images = [noise("RGB", *size) for size in sizes]
+    write_folder(tmp_path, {f"a/{i}.png": encode(x, "PNG") for i, x in enumerate(images)})
+    for transform in [
+        A.RandomAffine(1e6, (1, 1), (1e-6, 1e-3), (-89.9, 89.9, -89.9, 89.9), kind, 7),
+        A.RandomAffine(180, (0.2, 0.2), (1e3, 1e6), None, kind, 7),
+        A.RandomAffine(0, (0.5, 0.5), None, 89.9, kind, 7),
+        A.RandomAffine(0, (0.5, 0.5), None, (0, 0, -89.9, 89.9), kind, 7),
+        A.RandomAffine(0, None, None, (0, 0, 45, 45), kind, 7, (0, 0)),
+        A.RandomAffine(1, None, None, None, kind, 7, (1e6, -1e6)),
+        A.RandomRotation(180, kind, True, (1e5, 3), 7),
+        A.RandomRotation((-90, -90), kind, True),
+        A.RandomRotation((90, 90), kind),
+    ]:
+        image = emlio.Image(layout="HWC", augment=[transform])
+        got, applied = load(tmp_path, image, emlio.Applied(image))
+        for before, drawn, pixels in zip(images, applied, got, strict=True):
+            assert_replays(before, drawn, pixels)
 
 
 def features(samples):
