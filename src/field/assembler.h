@@ -10,11 +10,10 @@ typedef struct emlio_assembler emlio_assembler;
 /* A sample's place in a batch. */
 typedef struct emlio_batch_slot {
     size_t number;
-    uint64_t draw_key; /* from emlio_draw_sample_key */
-    bool valid;        /* it is no padding or substitute */
-    /* With repeats: which copy of its sample it holds, and how many slots after it hold the next.
-     */
-    uint32_t copy, more_copies;
+    uint64_t draw_key;    /* from emlio_draw_sample_key */
+    bool valid;           /* it is no padding or substitute */
+    uint32_t copy;        /* which of its sample's repeats it holds */
+    uint32_t more_copies; /* the slots after it that hold the next ones */
 } emlio_batch_slot;
 
 /* It borrows both. NULL if memory runs out. */

@@ -96,6 +96,27 @@ def test_a_substitute_is_mixed_in_its_place(tmp_path):
         check_against_unmixed(path, 7, mixup=mixup, on_error="replace", repeats=repeats, threads=3)
 
 
+@pytest.mark.racing
+@pytest.mark.parametrize("ordered", [True, False])
+def test_abandoned_passes_leave_no_half_mixed_batch(tmp_path, ordered):
+    records = [{"image": picture(i) if i % 4 else b"bad", "label": i % 5} for i in range(48)]
+    path = write_tfrecord(tmp_path / "a.tfrecord", records)
+    fields = IMAGE, Label(), MixUpDraws()
+    options = {"batch_augment": MIXUP, "on_error": "replace", "repeats": 3}
+
+    def contents(batches):
+        return [b"".join(column.tobytes() for column in batch) for batch in batches]
+
+    expected = contents(read(path, 7, fields, threads=1, **options))
+    with emlio.Loader(path, 7, fields, threads=4, ordered=ordered, **options) as loader:
+        for taken in range(len(expected)):
+            loader.set_epoch(1 + taken)
+            list(itertools.islice(loader, taken))
+            loader.set_epoch(0)
+            ours = contents(loader)
+            assert ours == expected if ordered else sorted(ours) == sorted(expected)
+
+
 def test_images_are_mixed_after_their_own_augmentation(pictures):
     augment = [A.RandomCrop((8, 12), padding=2), A.RandAugment(2, 9), A.RandomErasing(1)]
     image = Image(size=16, mean=0.5, std=0.25, augment=augment)
