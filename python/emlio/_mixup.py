@@ -50,6 +50,7 @@ class MixUpDraws(Field):
     """
 
     _kind = _KIND
+    _sample = "float64", 1
 
     def _check(self) -> None:
         pass  # its options come from the loader

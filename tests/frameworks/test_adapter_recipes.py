@@ -202,7 +202,7 @@ def test_dalis_loader_repeats(pictures, device):
 
 def test_a_dali_pipeline_gets_augmented_and_mixed_batches(pictures):
     image = emlio.Image(augment=[A.RandAugment()], **CROP, **NORM)
-    fields = image, emlio.Label()
+    fields = image, emlio.Label(), A.MixUpDraws()
     options = {"batch_augment": A.MixUpCutMix(3), "repeats": 2}
     with emlio.Loader(pictures, 6, fields, **options) as loader:
         graph = pipeline_def(lambda: emlio.dali.external_source(loader))
