@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from . import _native, _options
 from ._frozen import Frozen
-from ._transform import Transform, encode_list
+from ._transform import Transform, encode_list, interpolation_name
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -105,6 +105,7 @@ class Image(Field):
     def __post_init__(self) -> None:
         self._set("flip", _options.flag(self.flip))
         self._set("exif", _options.flag(self.exif))
+        self._set("interpolation", interpolation_name(self.interpolation))
         if self.augment is None:
             self._set("augment", ())
         if self.dtype is not None:

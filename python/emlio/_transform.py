@@ -19,11 +19,22 @@ ELSEWHERE = {
     "Normalize": "write Image(mean=..., std=...)",
     "ToTensor": "write Image(dtype='float32')",
     "ToDtype": "write Image(dtype=...)",
+    "ModuleList": "put its transforms in a plain list",
+    "NoneType": "leave it out of the list",
     "MixUpCutMix": "pass it to the loader as batch_augment=",
     "MixUp": "pass emlio.augment.MixUpCutMix(...) to the loader as batch_augment=",
     "CutMix": "pass emlio.augment.MixUpCutMix(...) to the loader as batch_augment=",
 }
 _IN_TIMM = {"RandAugment": "timm", "RandomErasing": "timm_erasing"}
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+OTHER_CODE = "pass other code to emlio.torch.Loader as transform="
+
+
+def interpolation_name(value: object) -> object:
+    """Takes torchvision's and Pillow's constants. Anything else is for the library to judge."""
+    if isinstance(value, enum.Enum):
+        value = value.value
+    return _PILLOW_FILTERS.get(value, value) if type(value) is int else value
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +44,9 @@ class Transform(Frozen):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, value in self._given().items():
-            if isinstance(value, enum.Enum):  # torchvision's have our strings as their values
+            if name == "interpolation":
+                self._set(name, interpolation_name(value))
+            elif isinstance(value, enum.Enum):  # torchvision's have our strings as their values
                 self._set(name, value.value)
 
     def _text(self) -> str:
@@ -73,6 +86,6 @@ def _way_on(item: object) -> str:
     elif package == "builtins" and isinstance(item, Iterable):
         return "in one flat list"
     else:
-        advice = ELSEWHERE.get(name, "pass other code to emlio.torch.Loader as transform=")
+        advice = ELSEWHERE.get(name, OTHER_CODE)
     whose = "" if package in ("builtins", "emlio") else f"{package}'s "
     return f"not {whose}{'class ' if item is kind else ''}{name}: {advice}"

@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ._mixup import MixUpCutMix, MixUpDraws
-from ._transform import ELSEWHERE, Transform
+from ._transform import ELSEWHERE, OTHER_CODE, Transform
 
 __all__ = [
     "AutoAugment",
@@ -255,5 +255,5 @@ class RandomChoice(Transform):
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> object:
-        advice = f": {ELSEWHERE[name]}" if name in ELSEWHERE else ""
+        advice = f": {ELSEWHERE.get(name, OTHER_CODE)}" if name[:1].isupper() else ""
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")

@@ -290,8 +290,9 @@ static emlio_status fill_image(emlio_sample_ctx *ctx, emlio_error *err)
         emlio_image_field_traits(&self->base).needs_canvas)
         return emlio_fail(
             err, EMLIO_EDATA,
-            "the image has over 8 bits a channel, and augment would keep only 8: to "
-            "accept that, ask for uint8 pixels; to keep them all, do no more than erase");
+            "the image has over 8 bits a channel, and augment would keep only 8: to accept that, "
+            "convert the file to 8 bits, or ask for uint8 pixels without mean and std; to keep "
+            "them all, do no more than erase");
     state->left_to_deep = self->has_deep && deep;
     void *out = reserve(format, ctx);
     if (out && state->left_to_deep) {

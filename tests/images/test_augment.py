@@ -1,6 +1,7 @@
 """What a recipe promises. tests/frameworks/test_augment_oracles.py has its pixels and draws."""
 
 import dataclasses
+import enum
 import hashlib
 import io
 import json
@@ -127,6 +128,9 @@ REFUSED = [
     ([A.RandomApply([foreign("torchvision.transforms", "ColorJitter")])], "augment.ColorJitter"),
     ([foreign("torchvision.transforms.v2", "RandomHorizontalFlip")], "flip=True"),
     ([foreign("timm.data", "RandomErasing")], "emlio.augment.timm_erasing"),
+    ([A.RandomApply(foreign("torch.nn", "ModuleList"))], "in a plain list"),
+    ([None], "leave it out"),
+    ([A.RandAugment(interpolation=Pillow.Resampling.LANCZOS)], "interpolation must be one of"),
     ([lambda image: image], "transform="),
 ]
 
@@ -179,6 +183,16 @@ def test_the_library_has_the_defaults_that_the_signatures_show(pictures):
 def test_a_name_of_torchvisions_that_is_an_argument_here_says_so():
     with pytest.raises(AttributeError, match=r"write Image\(flip=True\)"):
         A.RandomHorizontalFlip()
+    with pytest.raises(AttributeError, match="transform="):
+        A.AugMix()
+
+
+@pytest.mark.parametrize("name", ["nearest", "bilinear", "bicubic"])
+def test_constants_of_interpolation_are_taken(name):
+    pillows = Pillow.Resampling[name.upper()]
+    for given in pillows, int(pillows), enum.Enum("InterpolationMode", {"MODE": name}).MODE:
+        assert Image(size=9, interpolation=given) == Image(size=9, interpolation=name)
+        assert A.RandAugment(interpolation=given) == A.RandAugment(interpolation=name)
 
 
 def test_fields_with_recipes_are_values():
