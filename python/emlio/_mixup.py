@@ -64,9 +64,9 @@ def with_batch_augment(specs: Sequence[Spec], batch_augment: object) -> tuple[Sp
             raise ValueError("MixUpDraws() needs a loader with batch_augment=MixUpCutMix(...)")
         return tuple(specs)
     if not isinstance(batch_augment, MixUpCutMix):
-        raise ValueError(
-            f"batch_augment must be an emlio.augment.MixUpCutMix, not {batch_augment!r:.80}"
-        )
+        kind = batch_augment if isinstance(batch_augment, type) else type(batch_augment)
+        given = f"the class {kind.__name__}" if kind is batch_augment else f"a {kind.__name__}"
+        raise ValueError(f"batch_augment must be an emlio.augment.MixUpCutMix(...), not {given}")
     mixup = batch_augment._spec()
     if is_shown:
         return tuple(mixup if spec[0] == _KIND else spec for spec in specs)

@@ -288,17 +288,42 @@ static emlio_status read_label(const label_field *self, emlio_sample_ctx *ctx, i
     return rc == EMLIO_OK ? emlio_label_of_value(&self->spec, &value, label, err) : rc;
 }
 
+/* `status` is EMLIO_EDATA for a label that a sample stores. */
 static emlio_status check_one_hot(const label_field *self, int64_t label, emlio_status status,
                                   emlio_error *err)
 {
     int64_t classes = self->one_hot.classes;
     if (label >= 0 && label < classes)
         return EMLIO_OK;
+    bool may_start_at_one = status == EMLIO_EDATA && label == classes && self->spec.offset == 0;
     return emlio_fail(
         err, status, "the label %" PRId64 " is outside the %" PRId64 " classes of MixUpCutMix%s",
-        label, classes,
-        label == classes && self->spec.offset == 0 ? "; if labels start at 1, use Label(offset=-1)"
-                                                   : "");
+        label, classes, may_start_at_one ? "; if labels start at 1, use Label(offset=-1)" : "");
+}
+
+static emlio_status check_class_folders(const label_field *self, emlio_error *err)
+{
+    const emlio_manifest *manifest = self->base.schema->manifest;
+    int64_t highest = 0;
+    for (size_t i = 0; i < manifest->shard_count; i++) {
+        const emlio_shard *shard = &manifest->shards[i];
+        int64_t label = 0;
+        if (!shard->format->is_class || shard->count == 0 ||
+            label_of_folder(&self->spec, shard, &label, err) != EMLIO_OK)
+            continue;
+        if (label < 0) {
+            check_one_hot(self, label, EMLIO_EINVAL, err);
+            emlio_error_prefix(err, "the class folder '%s'", shard->name);
+            return EMLIO_EINVAL;
+        }
+        highest = EMLIO_MAX(highest, label);
+    }
+    if (highest < self->one_hot.classes)
+        return EMLIO_OK;
+    return emlio_fail(err, EMLIO_EINVAL,
+                      "the class folders have labels up to %" PRId64
+                      ", but MixUpCutMix has only %" PRId64 " classes: pass classes=%" PRIu64,
+                      highest, self->one_hot.classes, (uint64_t)highest + 1);
 }
 
 emlio_status emlio_label_make_one_hot(emlio_bound_field *field, int64_t classes, double smoothing,
@@ -318,18 +343,7 @@ emlio_status emlio_label_make_one_hot(emlio_bound_field *field, int64_t classes,
         emlio_error_prefix(err, "Label's default");
         return EMLIO_EINVAL;
     }
-    const emlio_manifest *manifest = field->schema->manifest;
-    for (size_t i = 0; i < manifest->shard_count; i++) {
-        const emlio_shard *shard = &manifest->shards[i];
-        int64_t label = 0;
-        if (shard->format->is_class && shard->count > 0 &&
-            label_of_folder(&self->spec, shard, &label, err) == EMLIO_OK &&
-            check_one_hot(self, label, EMLIO_EINVAL, err) != EMLIO_OK) {
-            emlio_error_prefix(err, "the class folder '%s'", shard->name);
-            return EMLIO_EINVAL;
-        }
-    }
-    return EMLIO_OK;
+    return check_class_folders(self, err);
 }
 
 static emlio_status fill_label(emlio_sample_ctx *ctx, emlio_error *err)

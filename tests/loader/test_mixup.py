@@ -261,8 +261,11 @@ def test_fields_that_cannot_be_mixed(tmp_path, fields, message):
 
 
 def test_a_label_outside_the_classes(tmp_path, pictures):
-    with pytest.raises(ValueError, match="'class04': the label 4 is outside the 4 classes"):
-        emlio.Loader(pictures, 2, (IMAGE, Label()), batch_augment=MixUpCutMix(4))
+    for classes in 3, 4:
+        with pytest.raises(ValueError, match=f"up to 4, .* only {classes} .*: pass classes=5$"):
+            emlio.Loader(pictures, 2, (IMAGE, Label()), batch_augment=MixUpCutMix(classes))
+    with pytest.raises(ValueError, match="'class00': the label -1 is outside the 5 classes"):
+        emlio.Loader(pictures, 2, (IMAGE, Label(offset=-1)), batch_augment=MIXUP)
     for label in -1, 5:
         path = write_tfrecord(tmp_path / f"{label}", [{"image": picture(0), "label": label}])
         with pytest.raises(emlio.DataError, match=f"sample 0.*label {label} is outside the 5"):
@@ -274,5 +277,6 @@ def test_it_is_a_plain_value_for_one_argument(tmp_path):
     source = write_numbered(tmp_path, 2)
     with pytest.raises(ValueError, match="needs a loader with batch_augment"):
         emlio.Loader(source, 2, MixUpDraws())
-    with pytest.raises(ValueError, match="batch_augment must be"):
-        emlio.Loader(source, 2, Index(), batch_augment=[MIXUP])
+    for wrong, named in ([MIXUP], "a list"), (MixUpCutMix, "the class MixUpCutMix"):
+        with pytest.raises(ValueError, match=f"batch_augment must be .*, not {named}$"):
+            emlio.Loader(source, 2, Index(), batch_augment=wrong)
