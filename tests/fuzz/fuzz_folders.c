@@ -25,7 +25,8 @@ static size_t file_count;
 /* What follows the folder in a file's path, or NULL. */
 static const char *within(const file *f, const char *folder)
 {
-    size_t length = emlio_text_path_length(folder);
+    size_t length = strlen(folder);
+    length -= folder[length - 1] == '/'; /* just one: to a bucket, a// is not a/ */
     return strncmp(f->path, folder, length) == 0 && f->path[length] == '/' ? f->path + length + 1
                                                                            : NULL;
 }
