@@ -2,6 +2,9 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/text.h"
 
@@ -27,7 +30,11 @@ static atomic_uint flags = UNKNOWN;
 static unsigned detect(void)
 {
 #if defined(__x86_64__)
-    /* Not all compilers can ask for F16C and MOVBE, but every CPU with AVX2 has them. */
+    /* Not all compilers have names for these two, which a virtual CPU with AVX2 may lack. */
+    unsigned eax, ebx, ecx, edx;
+    __cpuid(1, eax, ebx, ecx, edx);
+    if (!(ecx & bit_F16C) || !(ecx & bit_MOVBE))
+        return 0;
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi") ||
         !__builtin_cpu_supports("bmi2"))
         return 0;
