@@ -185,6 +185,12 @@ static const uint8_t *chroma_of(const baseline_decoder *d, int c, int32_t mcu_ro
     return d->chroma[c];
 }
 
+static void give_rows(baseline_decoder *d)
+{
+    d->next->take(d->next, emlio_rows_part(d->strip, 0, 0, d->rows_made - d->rows_given));
+    d->rows_given = d->rows_made;
+}
+
 /* Makes the rows that the planes now allow. The last may have to wait for the chroma below it. */
 static void make_rows(baseline_decoder *d, int32_t mcu_row)
 {
@@ -198,13 +204,24 @@ static void make_rows(baseline_decoder *d, int32_t mcu_row)
         d->kernels.to_rgb(row_of(&d->planes[0], y - top) + left, chroma_of(d, 0, mcu_row, y, left),
                           chroma_of(d, 1, mcu_row, y, left), (size_t)d->region.width,
                           (uint8_t *)emlio_rows_at(d->strip, waiting));
-        if (waiting + 1 == d->strip.count || d->rows_made == d->region.height) {
-            d->next->take(d->next, emlio_rows_part(d->strip, 0, 0, waiting + 1));
-            d->rows_given = d->rows_made;
-        }
+        if (waiting + 1 == d->strip.count && d->rows_made < d->region.height)
+            give_rows(d);
     }
 }
 
+/* How many rows of MCUs libjpeg reads below those that the region needs. It upsamples rows in
+ * pairs, and reads a grey image in bands as high as its sampling says. */
+static int32_t rows_read_ahead(const baseline_decoder *d)
+{
+    const emlio_jpeg_layout *layout = d->layout;
+    int32_t last = d->region.top + d->region.height - 1;
+    if (d->halved_down)
+        last = (last | 1) + 1;
+    int32_t end = (last / layout->band_height + 1) * layout->band_height / layout->mcu_height;
+    return EMLIO_MIN(end, layout->rows) - d->mcus.top - d->mcus.height;
+}
+
+/* The last strip waits until all is read in which the library could find damage. */
 static void decode_rows(baseline_decoder *d)
 {
     if (!begin_scan(d) || !read_mcus(d, d->mcus.top * d->layout->columns, NULL))
@@ -218,6 +235,8 @@ static void decode_rows(baseline_decoder *d)
         if (d->halved_down)
             keep_last_rows(d);
     }
+    if (read_mcus(d, rows_read_ahead(d) * d->layout->columns, NULL))
+        give_rows(d);
 }
 
 static bool has_usual_sampling(const emlio_jpeg_layout *layout)

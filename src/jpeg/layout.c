@@ -102,6 +102,7 @@ static bool read_component(emlio_jpeg_layout *layout, size_t number)
     for (size_t earlier = 1; earlier <= number; earlier++)
         if (*(in_frame - 3 * earlier) == in_frame[0])
             return false;
+    layout->band_height = EMLIO_MAX(layout->band_height, 8 * down);
     /* A lone component is coded block by block, whatever its sampling says. */
     if (layout->components == 1)
         across = down = 1;

@@ -36,6 +36,7 @@ typedef struct emlio_jpeg_segment {
 typedef struct emlio_jpeg_layout {
     int32_t height, width;
     int32_t mcu_height, mcu_width; /* in pixels */
+    int32_t band_height;           /* of an MCU by the sampling, which a lone component ignores */
     int32_t rows, columns;         /* of MCUs */
     uint32_t restart;              /* MCUs between restart markers, or 0 */
     unsigned components;

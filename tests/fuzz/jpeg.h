@@ -27,6 +27,7 @@ typedef struct library_result {
     int components;
     bool one_scan;
     bool warned, lost_data; /* the second if it made up some blocks */
+    int32_t sound_rows;     /* how many it gave before that */
     uint16_t quantisation[MAX_COMPONENTS][DCTSIZE2];
 } library_result;
 
@@ -73,6 +74,7 @@ static inline bool read_pixels(oracle *o, emlio_span file)
     while (info->output_scanline < info->output_height) {
         JSAMPROW row = emlio_bytes_extend(&result->pixels, 4 * (size_t)info->output_width);
         jpeg_read_scanlines(info, &row, 1);
+        result->sound_rows += !result->lost_data;
     }
     return true;
 }
@@ -158,8 +160,7 @@ static inline bool check_region(emlio_arena *arena, emlio_span file, const libra
     free(state);
     emlio_arena_reset(arena);
     REQUIRE(!decoded || last.rows == region.height);
-    if (decoded && region.height == expected->height)
-        REQUIRE(expected->pixels.size > 0 && !expected->lost_data);
+    REQUIRE(!decoded || region.top + region.height <= expected->sound_rows);
     /* The product alone minds a file that ends in zeros. */
     if (expected->pixels.size > 0 && !expected->warned && file.data[file.size - 1] != 0)
         REQUIRE(decoded);

@@ -115,6 +115,29 @@ static void damage_gets_the_librarys_verdict(void **state)
     assert_in_range(refused, ROUNDS / 4, 2 * ROUNDS - ROUNDS / 4);
 }
 
+static void a_region_is_refused_from_the_row_where_the_library_meets_a_cut(void **state)
+{
+    int cuts = 0;
+    for (uint64_t round = 0, seed = 0; round < ROUNDS; round++) {
+        emlio_bytes file = begin_round(round);
+        file.size -= (size_t)below(&seed, (int32_t)file.size / 2);
+        memcpy(file.data + file.size - 2, "\xff\xd9", 2);
+        emlio_span cut = emlio_bytes_span(&file);
+        library_result expected = decode_with_library(cut);
+        if (expected.lost_data && expected.sound_rows > 0) {
+            emlio_box region = {.top = below(&seed, expected.sound_rows), .width = expected.width};
+            region.height = expected.sound_rows - region.top;
+            assert_true(check_region(*state, cut, &expected, region));
+            region.height++;
+            assert_false(check_region(*state, cut, &expected, region));
+            cuts++;
+        }
+        emlio_bytes_free(&expected.pixels);
+        emlio_bytes_free(&file);
+    }
+    assert_true(cuts > ROUNDS / 4);
+}
+
 /* The library has tables of these products, with 16 bits after the point. */
 static int32_t library_term(double cb_factor, int cb, double cr_factor, int cr)
 {
@@ -154,6 +177,8 @@ int main(void)
         cmocka_unit_test_prestate(usual_files_need_nothing_of_the_library, &arena),
         cmocka_unit_test_prestate(the_library_takes_over_where_coefficients_are_too_large, &arena),
         cmocka_unit_test_prestate(damage_gets_the_librarys_verdict, &arena),
+        cmocka_unit_test_prestate(a_region_is_refused_from_the_row_where_the_library_meets_a_cut,
+                                  &arena),
         cmocka_unit_test(every_chroma_converts_as_in_the_library),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
