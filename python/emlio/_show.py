@@ -127,8 +127,8 @@ def _pixels(image: Image, value: Any) -> npt.NDArray[np.uint8]:
     if image.layout == "CHW":
         pixels = pixels.transpose(1, 2, 0)
     if pixels.dtype != np.uint8:
-        mean = np.array(0 if image.mean is None else image.mean, np.float32)
-        std = np.array(1 if image.std is None else image.std, np.float32)
+        mean = np.array(0 if image.mean is None else image.mean, np.float32).ravel()
+        std = np.array(1 if image.std is None else image.std, np.float32).ravel()
         fractions = np.nan_to_num(pixels.astype(np.float32) * std + mean)
         pixels = np.rint(255 * fractions.clip(0, 1)).astype(np.uint8)
     return np.broadcast_to(pixels, (*pixels.shape[:2], 3))

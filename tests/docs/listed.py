@@ -44,6 +44,7 @@ LISTED = {
     "docs/guide/augment.md": {
         "create_transform": Run(replace={"128": "2"}, last="assert targets.shape == (2, 1000)"),
         "batch_augment=": Run(replace={"128": "2"}, last="assert targets.shape == (2, 1000)"),
+        "SegmentationClass": Run(last="assert masks.unique().tolist() == [1, 255]"),
         "def multi_crop": Run(last="assert len(views) == 10"),
         "def view": Run(last="assert len(views) == 10"),
         "torchrun": NotRun("needs 8 GPUs; test_train_imagenet.py runs each recipe on CPUs"),

@@ -16,6 +16,7 @@ import numpy as np
 
 from tests.support import influx
 from tests.support.certificates import certificates
+from tests.support.detections import png
 from tests.support.processes import EMLIO, ROOT, bubblewrap, missing, program, run
 from tests.support.writers import (
     picture,
@@ -52,6 +53,8 @@ def write_data(data):
     (data / "web").mkdir()
     np.save(data / "web/0.npy", tokens)
     write_folder(data / "coco/train2017", {"1.jpg": picture(1)})
+    write_folder(data / "voc/JPEGImages", {"1.jpg": picture(1), "2.jpg": picture(2)})
+    write_folder(data / "voc/SegmentationClass", {"1.png": png(np.ones((48, 64), np.uint8))})
     annotations = {
         "images": [{"id": 1, "file_name": "1.jpg", "height": 48, "width": 64}],
         "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [4, 4, 40, 30]}],

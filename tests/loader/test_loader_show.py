@@ -53,6 +53,12 @@ def test_every_type_and_normalising_gives_the_same_sheet(source, mode, layout, s
             assert error.max() <= (dtype == "bfloat16")
 
 
+@pytest.mark.parametrize("shape", [(3,), (3, 1, 1), (1, 3, 1, 1)])
+def test_normalising_is_undone_whatever_the_shape_of_the_mean(source, shape):
+    arrays = {name: np.reshape(numbers, shape) for name, numbers in NORMALISED.items()}
+    assert sheet_of(source, emlio.Image(size=3, **arrays)) == sheet_of(source, emlio.Image(size=3))
+
+
 def test_views_stand_side_by_side_at_one_scale(source):
     views = [emlio.Image(size=size, crop="random", layout="HWC") for size in (64, (16, 32))]
     with emlio.Loader(source, 1, views) as loader:
