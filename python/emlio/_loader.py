@@ -267,7 +267,7 @@ class Loader:
         _show.check_arguments(
             self._user_shape().fields, path, count=count, size=size, columns=columns
         )
-        sheet = _show.draw(self._preview(), self.dataset.classes, count, size, columns)
+        sheet = _show.draw(self._preview(), self.dataset, count, size, columns)
         if path is not None:
             sheet.save(path)
         return sheet

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native, _options
-from ._dataset import Path
+from ._dataset import Dataset, Path
 from ._fields import Field, Image, Label, place_of
 from ._targets import Mask, Objects
 
@@ -19,8 +19,9 @@ _SIDE_OF_WHOLE_IMAGES = 256
 class Sheet:
     """A contact sheet, which a notebook draws. `png` holds its file."""
 
-    def __init__(self, png: bytes) -> None:
+    def __init__(self, png: bytes, _sources: Sequence[bytes] = ()) -> None:
         self.png = png
+        self._sources = tuple(map(os.path.expanduser, _sources))
 
     def __repr__(self) -> str:
         width, height = np.frombuffer(self.png, ">u4", count=2, offset=16)
@@ -30,8 +31,8 @@ class Sheet:
         return self.png
 
     def save(self, path: Path) -> None:
-        """Writes the PNG file. One that exists is replaced only if it is a sheet too."""
-        _native.write_sheet(os.fsencode(os.path.expanduser(path)), self.png)
+        """Writes the PNG file, which must lie outside the dataset and may replace only a sheet."""
+        _native.write_sheet(os.fsencode(os.path.expanduser(path)), self.png, self._sources)
 
 
 class Preview(NamedTuple):
@@ -57,22 +58,21 @@ def check_arguments(fields: Sequence[Field], path: object, **numbers: int | None
 
 def draw(
     preview: Preview,
-    classes: Sequence[str],
+    dataset: Dataset,
     count: int | None,
     size: int | None,
     columns: int | None,
 ) -> Sheet:
-    """`classes` are the dataset's."""
     views = _plan_views(preview, size)
     samples = range(len(preview.columns[views[0].place]))[:count]
     cells = (
         (
             tuple(picture for view in views for picture in _pictures(preview, view, i)),
-            tuple(map(_encode, _caption(preview, classes, i))),
+            tuple(map(_encode, _caption(preview, dataset.classes, i))),
         )
         for i in samples
     )
-    return Sheet(_native.draw_sheet(cells, columns or 0))
+    return Sheet(_native.draw_sheet(cells, columns or 0), dataset._sources)
 
 
 class _View(NamedTuple):

@@ -1,6 +1,7 @@
 /* Contact sheets. _show.py turns a batch into the cells that these functions take. */
 #include "native.h"
 
+#include "dataset/source_options.h"
 #include "show/sheet.h"
 #include "show/sheet_file.h"
 
@@ -108,12 +109,19 @@ PyObject *native_write_sheet(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *path, *png;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "yy#", &path, &png, &size))
+    PyObject *tuple;
+    if (!PyArg_ParseTuple(args, "yy#O", &path, &png, &size, &tuple))
+        return NULL;
+    const char **sources = native_strings(tuple);
+    if (!sources)
         return NULL;
     emlio_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    emlio_status status =
-        emlio_sheet_file_write(path, (emlio_span){(const uint8_t *)png, (size_t)size}, &err);
+    emlio_status status = emlio_sources_check_outside(sources, "a sheet", path, &err);
+    if (status == EMLIO_OK)
+        status =
+            emlio_sheet_file_write(path, (emlio_span){(const uint8_t *)png, (size_t)size}, &err);
     PyEval_RestoreThread(thread);
+    PyMem_Free(sources);
     return status == EMLIO_OK ? Py_NewRef(Py_None) : native_raise(&err);
 }

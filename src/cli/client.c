@@ -1,13 +1,10 @@
 #include "cli/client.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/config_file.h"
-#include "base/files.h"
 #include "base/text.h"
 #include "cli/console.h"
 #include "dataset/source_options.h"
@@ -56,15 +53,7 @@ static emlio_status add_token(cli_call *call, emlio_error *err)
 
 emlio_status cli_client_check_out(const cli_call *call, const char *out, emlio_error *err)
 {
-    for (const char *const *source = call->operands; *source; source++) {
-        char given[PATH_MAX];
-        snprintf(given, sizeof given, "%s", *source);
-        if (access(given, F_OK) != 0)
-            emlio_source_options_cut(given);
-        if (emlio_lies_within(out, given))
-            return emlio_fail(err, EMLIO_EINVAL, "--out must lie outside the source, %s", *source);
-    }
-    return EMLIO_OK;
+    return emlio_sources_check_outside(call->operands, "--out", out, err);
 }
 
 emlio_status cli_client_open(cli_call *call, emlio_dataset **dataset, emlio_error *err)

@@ -1,6 +1,10 @@
 #include "dataset/source_options.h"
 
+#include <limits.h>
 #include <stdio.h>
+#include <unistd.h>
+
+#include "base/files.h"
 
 static bool begins_option(const char *text)
 {
@@ -17,6 +21,21 @@ char *emlio_source_options_cut(char *text)
         return NULL;
     *mark = '\0';
     return mark + 1;
+}
+
+emlio_status emlio_sources_check_outside(const char *const *sources, const char *what,
+                                         const char *path, emlio_error *err)
+{
+    for (const char *const *source = sources; *source; source++) {
+        char given[PATH_MAX];
+        snprintf(given, sizeof given, "%s", *source);
+        if (access(given, F_OK) != 0)
+            emlio_source_options_cut(given);
+        if (emlio_lies_within(path, given))
+            return emlio_fail(err, EMLIO_EINVAL, "%s must lie outside the source, %s", what,
+                              *source);
+    }
+    return EMLIO_OK;
 }
 
 static emlio_status choose_container(emlio_source_options *options, emlio_error *err)

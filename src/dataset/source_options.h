@@ -54,6 +54,11 @@ static inline const char *emlio_source_one_split(const emlio_source_options *opt
 /* Ends `text` before "#key=value&key=value", and returns what followed the '#', or NULL. */
 char *emlio_source_options_cut(char *text);
 
+/* Refuses a `path` at which a new file would become a part of one of `sources`, which end with
+ * NULL. */
+emlio_status emlio_sources_check_outside(const char *const *sources, const char *what,
+                                         const char *path, emlio_error *err);
+
 /* `text`, which may be NULL, is cut up and pointed into. The format follows from the other
  * settings where it can. */
 emlio_status emlio_source_options_parse(char *text, emlio_source_options *options,

@@ -142,6 +142,17 @@ def test_a_sheet_draws_itself_and_replaces_only_a_sheet(source, tmp_path):
     assert "{1}x{0}".format(*pixels_of(sheet.png).shape) in repr(sheet)
 
 
+@pytest.mark.parametrize("options", ["", "#others=skip"])
+@pytest.mark.parametrize("name", ["data/a.png", "data/class00/a.png", "link/a.png"])
+def test_a_sheet_never_becomes_a_part_of_its_dataset(source, tmp_path, options, name):
+    (tmp_path / "link").symlink_to(source)
+    with emlio.Loader(f"{source}{options}", 2, emlio.Image(size=8)) as loader:
+        for write in loader.show, loader.show().save:
+            with pytest.raises(ValueError, match="must lie outside the source"):
+                write(tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
 def test_it_needs_no_pillow(source):
     code = "import sys; sys.modules['PIL'] = None; import emlio\n"
     code += "assert emlio.Loader(sys.argv[1], 2, emlio.Image()).show().png[1:4] == b'PNG'"
