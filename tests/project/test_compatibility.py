@@ -269,4 +269,6 @@ def test_pickles_of_public_objects_open(made, stored):
     """Checkpoints hold these among their hyperparameters, and name each class by its module."""
     loaded, fresh = pickle.loads(base64.b64decode(stored)), eval(made, vars(emlio))
     assert type(loaded) is type(fresh)
-    assert (repr(loaded), vars(loaded)) == (repr(fresh), vars(fresh))
+    assert repr(loaded) == repr(fresh)
+    # An attribute that is newer than the pickle takes its class's default.
+    assert {name: getattr(loaded, name) for name in vars(loaded) | vars(fresh)} == vars(fresh)
