@@ -23,9 +23,9 @@ def describe(work: Path) -> dict[str, str]:
         "cpu": f"{_cpu_model()}, {cores()} cores",
         "memory": f"{memory / 2**30:.0f} GiB",
         "disk": " ".join(disk.split()),
-        "kernel": f"{platform.release()}, {congestion} on loopback",
+        "kernel": f"Linux {platform.release()}, {congestion} on loopback",
         "emlio": f"{_first_line(['emlio', '--version'])}, commit {commit}",
-        "python": ", ".join([platform.python_version(), *_packages()]),
+        "python": ", ".join([f"Python {platform.python_version()}", *_packages()]),
         "programs": ", ".join(_first_line([name, "--version"]) for name in ("fio", "iperf3")),
     }
 

@@ -138,10 +138,13 @@ def headline(r: Results) -> Rows:
 
 def machines(r: Results) -> Rows:
     groups: dict[tuple[str, str], dict[str, None]] = {}
+    undated = {record["case"].partition("/")[0] for record in r.records if not record["date"]}
     for record in r.records:
         facts = ("cpu", "memory", "kernel", "python")
         machine = "; ".join(record["machine"][key] for key in facts if key in record["machine"])
         benchmark = record["case"].partition("/")[0]
+        if record["date"] and benchmark in undated:  # only some cases were measured again
+            benchmark = record["case"]
         groups.setdefault((machine, record["date"] or "Not recorded"), {})[f"`{benchmark}`"] = None
     yield "Machine", "Date", "Benchmarks"
     for (machine, date), names in sorted(groups.items(), key=lambda group: -len(group[1])):
